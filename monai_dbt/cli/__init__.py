@@ -1,0 +1,1 @@
+"""The ``monai-dbt`` command: arguments only."""

@@ -1,0 +1,49 @@
+"""Parses the command line, runs a subcommand and turns a user's mistake into a short message."""
+
+import argparse
+import importlib
+import logging
+import pkgutil
+import sys
+from collections.abc import Sequence
+
+from monai_dbt import __version__
+from monai_dbt.cli import commands
+from monai_dbt.core.errors import InputError
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """The parser, with a subcommand for each module in ``commands``."""
+    parser = argparse.ArgumentParser(
+        prog="monai-dbt",
+        description="Mass detection in digital breast tomosynthesis. Research software, not a medical device.",
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for found in pkgutil.iter_modules(commands.__path__):
+        module = importlib.import_module(f"{commands.__name__}.{found.name}")
+        description = module.__doc__ or ""
+        subparser = subparsers.add_parser(
+            found.name.strip("_").replace("_", "-"),
+            help=description.partition("\n")[0],
+            description=description,
+            allow_abbrev=False,
+        )
+        module.add_arguments(subparser)
+        subparser.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command. The status is 0 when all was done, 1 when some cases failed and 2 for bad input."""
+    args = build_parser().parse_args(argv)
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("monai_dbt").setLevel(logging.INFO)
+    try:
+        return args.run(args)
+    except (InputError, OSError) as error:
+        print(f"monai-dbt: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("monai-dbt: interrupted", file=sys.stderr)
+        return 130

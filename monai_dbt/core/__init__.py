@@ -1,0 +1,5 @@
+"""Plain typed data: volumes, boxes, cases, marks and results. No torch."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,36 @@
+"""The protocol that every detector follows."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from monai_dbt.core.dataset import Case
+from monai_dbt.core.files import PathLike
+from monai_dbt.core.results import Detection
+from monai_dbt.core.volume import Volume
+
+
+class Detector(ABC):
+    """Finds masses in one case at a time. Engines, commands and reports know no more of it than this."""
+
+    @abstractmethod
+    def detect(self, case: Case) -> Detection:
+        """Marks in stored coordinates, best first. Raises ``InputError`` for a case that cannot be read."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """Plain facts for results and reports. ``model`` is a short name; nothing names a path or a case."""
+
+    def predict(self, source: PathLike | Volume | Case) -> pd.DataFrame:
+        """The marks of a file, series folder, volume or case, with the columns of ``marks.csv``."""
+        if isinstance(source, Case):
+            case = source
+        elif isinstance(source, Volume):
+            case = Case("volume", source)
+        else:
+            case = Case(Path(Path(source).name.removesuffix(".gz")).stem, Path(source))
+        marks = self.detect(case).marks
+        marks.insert(0, "case", case.id)
+        return marks

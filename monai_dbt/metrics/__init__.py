@@ -1,0 +1,5 @@
+"""Merging in depth, hit rules, FROC, ROC, JAFROC, intervals and mutual information."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

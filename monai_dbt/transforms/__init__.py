@@ -1,0 +1,5 @@
+"""Transforms, each in array form and in dictionary (``d``) form."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
