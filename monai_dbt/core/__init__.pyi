@@ -5,3 +5,7 @@ from .errors import InputError as InputError
 from .results import Detection as Detection
 from .results import Results as Results
 from .volume import Volume as Volume
+from .geometry import Geometry as Geometry
+from .geometry import Grid as Grid
+from .geometry import Projections as Projections
+from .geometry import System as System

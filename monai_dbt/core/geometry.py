@@ -1,0 +1,148 @@
+"""Where source, detector and voxels are during a tomosynthesis scan.
+
+Positions are millimetres in array order ``(z, y, x)``. ``z`` is the height above the detector. ``y`` grows with the
+row and is the direction in which the source travels. ``x`` grows with the column. The source stays above ``x = 0``,
+the chest wall, so the beam is half a cone, and ``x`` is negative where the chest wall is the image's right edge.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from monai_dbt.core.errors import InputError
+
+Side = Literal["left", "right"]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Voxels in space: ``shape`` (Z, Y, X), ``spacing`` and the outer ``corner`` of the first voxel, in mm."""
+
+    shape: tuple[int, int, int]
+    spacing: tuple[float, float, float]
+    corner: tuple[float, float, float]
+
+    def centres(self, axis: int) -> np.ndarray:
+        """The positions of the voxel centres along one axis."""
+        return self.corner[axis] + (np.arange(self.shape[axis]) + 0.5) * self.spacing[axis]
+
+    def binned(self, factor: int) -> "Grid":
+        """The same slices with larger pixels: pixel ``i`` covers pixels ``i * factor`` up to ``(i + 1) * factor``."""
+        slices, rows, columns = self.shape
+        dz, dy, dx = self.spacing
+        return Grid((slices, -(-rows // factor), -(-columns // factor)), (dz, dy * factor, dx * factor), self.corner)
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """One scan: a source on an arc above a detector that stands still.
+
+    ``angles_deg`` has one angle from the vertical for each view, positive towards higher rows. ``source_mm`` (at
+    angle 0), ``pivot_mm`` and ``support_mm`` (the underside of the breast) are heights above the detector.
+    The detector has ``shape`` (rows, columns), and ``corner`` is the (y, x) of its first pixel's outer corner.
+    """
+
+    angles_deg: tuple[float, ...]
+    source_mm: float
+    pivot_mm: float
+    support_mm: float
+    pitch_mm: float
+    shape: tuple[int, int]
+    corner: tuple[float, float]
+
+    def __post_init__(self) -> None:
+        angles = self.angles_deg
+        if len(angles) < 2 or len(set(angles)) < len(angles) or not all(abs(angle) <= 60 for angle in angles):
+            raise InputError(f"a scan needs two or more views at different angles within 60 degrees, not {angles}")
+        if not 0 < self.pitch_mm < math.inf:
+            raise InputError(f"the detector pitch must be a positive number of mm, not {self.pitch_mm}")
+        if not (0 <= self.support_mm < self.source_mm / 2 < math.inf and abs(self.pivot_mm) < self.source_mm / 2):
+            raise InputError(
+                f"the breast support ({self.support_mm:g} mm above the detector) and the pivot ({self.pivot_mm:g} mm) "
+                f"must lie near the detector, far below the source ({self.source_mm:g} mm); check the distances"
+            )
+
+    @property
+    def chest_wall(self) -> Side:
+        """The edge of the image at which the chest wall lies."""
+        return "right" if self.corner[1] + self.shape[1] * self.pitch_mm / 2 < 0 else "left"
+
+    def sources(self) -> np.ndarray:
+        """``(views, 2)``: the (z, y) of the source in each view."""
+        angles, radius = np.radians(self.angles_deg), self.source_mm - self.pivot_mm
+        return np.stack([self.pivot_mm + radius * np.cos(angles), radius * np.sin(angles)], axis=1)
+
+    def binned(self, factor: int) -> "Geometry":
+        """The geometry of views whose pixel ``i`` is the mean of pixels ``i * factor`` up to ``(i + 1) * factor``."""
+        rows, columns = self.shape
+        return replace(self, pitch_mm=self.pitch_mm * factor, shape=(rows // factor, columns // factor))
+
+    def volume_grid(self, shape: tuple[int, int, int], spacing: tuple[float, float, float]) -> Grid:
+        """Where a stored volume lies: on the support, against the chest wall, its middle row under the source."""
+        corner = _corner(shape[1] * spacing[1], shape[2] * spacing[2], self.chest_wall)
+        return Grid(shape, spacing, (self.support_mm, *corner))
+
+
+@dataclass(frozen=True)
+class System:
+    """A make of scanner. ``detector`` is (rows, columns); the other fields are those of :class:`Geometry`."""
+
+    name: str
+    views: int
+    arc_deg: float
+    source_mm: float
+    pivot_mm: float
+    support_mm: float
+    pitch_mm: float
+    detector: tuple[int, int]
+
+    def geometry(
+        self, shape: tuple[int, int] | None = None, pitch_mm: float | None = None, chest_wall: Side = "left"
+    ) -> Geometry:
+        """A scan with evenly spread views, on the whole detector or on ``shape`` pixels of ``pitch_mm``."""
+        shape, pitch = shape or self.detector, self.pitch_mm if pitch_mm is None else pitch_mm
+        angles = tuple(np.linspace(-self.arc_deg / 2, self.arc_deg / 2, self.views).round(6).tolist())
+        corner = _corner(shape[0] * pitch, shape[1] * pitch, chest_wall)
+        return Geometry(angles, self.source_mm, self.pivot_mm, self.support_mm, pitch, shape, corner)
+
+
+SYSTEMS = {
+    system.name: system
+    for system in (
+        System("hologic", 15, 15.0, 700.0, 0.0, 25.0, 0.14, (2048, 1664)),
+        System("siemens", 25, 50.0, 650.0, 47.0, 17.0, 0.085, (3584, 2816)),
+        System("ge", 9, 25.0, 660.0, 40.0, 22.0, 0.1, (3062, 2394)),
+    )
+}
+
+
+def get_system(system: str | System) -> System:
+    """The preset of that name; a :class:`System` passes through."""
+    if isinstance(system, System):
+        return system
+    if system not in SYSTEMS:
+        raise InputError(f"unknown system {system!r}; choose from {', '.join(SYSTEMS)}")
+    return SYSTEMS[system]
+
+
+@dataclass(frozen=True, eq=False)
+class Projections:
+    """``array`` is (views, rows, columns) float32 line integrals of attenuation: air is 0 and dense tissue high.
+
+    ``thickness_mm`` is that of the compressed breast, where known.
+    """
+
+    array: np.ndarray
+    geometry: Geometry
+    thickness_mm: float | None = None
+
+    def __post_init__(self) -> None:
+        expected = (len(self.geometry.angles_deg), *self.geometry.shape)
+        if self.array.shape != expected:
+            raise InputError(f"the geometry describes views of shape {expected}, but the array is {self.array.shape}")
+
+
+def _corner(height_mm: float, width_mm: float, chest_wall: Side) -> tuple[float, float]:
+    return -height_mm / 2, 0.0 if chest_wall == "left" else -width_mm
