@@ -1,0 +1,52 @@
+"""The difference of Gaussians (eqs. 1 and 2), and the binning that makes it cheap."""
+
+import numpy as np
+
+from monai_dbt.core.errors import InputError
+
+
+def bin_pixels(images: np.ndarray, factor: int) -> np.ndarray:
+    """Float32 means of ``factor`` x ``factor`` blocks of ``(..., Y, X)``; a ragged last row or column is dropped."""
+    *stack, rows, columns = images.shape
+    rows, columns = rows // factor, columns // factor
+    whole = images[..., : rows * factor, : columns * factor]
+    summed = whole.reshape(*stack, rows, factor, columns * factor).sum(axis=-2, dtype=np.float32)
+    return summed.reshape(*stack, rows, columns, factor) @ np.full(factor, factor**-2, np.float32)
+
+
+def gaussian(images: np.ndarray, sigma: float) -> np.ndarray:
+    """``(..., Y, X)`` blurred by a unit-sum Gaussian whose standard deviation is ``sigma`` pixels; zero outside.
+
+    Two matrix products, whose cost does not grow with ``sigma``.
+    """
+    rows, columns = images.shape[-2:]
+    return _gaussian_matrix(rows, sigma) @ np.asarray(images, np.float32) @ _gaussian_matrix(columns, sigma)
+
+
+def masked_gaussian(images: np.ndarray, sigma: float, mask: np.ndarray) -> np.ndarray:
+    """The Gaussian-weighted mean of the pixels within ``mask`` alone."""
+    return gaussian(images * mask, sigma) / np.maximum(gaussian(mask, sigma), 1e-6)
+
+
+def difference_of_gaussians(
+    images: np.ndarray, sigmas: tuple[float, float], mask: np.ndarray | None = None
+) -> np.ndarray:
+    """``(..., Y, X)`` filtered by ``G(sigmas[0]) - G(sigmas[1])``, in pixels; bright blobs become positive.
+
+    With a ``mask``, each Gaussian averages over the pixels within it, so the step at its edge gives no response.
+    """
+    narrow, wide = sigmas
+    if not 0 < narrow < wide:
+        raise InputError(f"the first sigma must be positive and smaller than the second, got {narrow:g} and {wide:g}")
+    if mask is None:
+        return gaussian(images, narrow) - gaussian(images, wide)
+    return (masked_gaussian(images, narrow, mask) - masked_gaussian(images, wide, mask)) * mask
+
+
+def _gaussian_matrix(size: int, sigma: float) -> np.ndarray:
+    radius = int(5 * sigma) + 1
+    kernel = np.exp(-0.5 * (np.arange(radius + 1) / sigma) ** 2)
+    kernel[-1] = 0  # and so for every greater distance
+    kernel = (kernel / (2 * kernel.sum() - kernel[0])).astype(np.float32)
+    positions = np.arange(size)
+    return kernel[np.minimum(np.abs(positions[:, None] - positions), radius)]

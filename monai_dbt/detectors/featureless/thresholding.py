@@ -1,0 +1,64 @@
+"""The adaptive threshold: start at the top tenth of a filtered image, and fall until regions would merge."""
+
+from typing import Literal
+
+import numba
+import numpy as np
+
+ThresholdRule = Literal["global", "regional"]
+
+
+def adaptive_threshold(
+    image: np.ndarray, mask: np.ndarray, rule: ThresholdRule = "global", start: float = 0.1, stop: float = 0.5
+) -> np.ndarray:
+    """The suspicious pixels of a ``(Y, X)`` filtered image, as a boolean image.
+
+    The threshold starts below the top ``start`` of the pixels in ``mask`` and never takes in more than ``stop``.
+    Under the paper's ``global`` rule it halts everywhere before the first two 8-connected regions would merge.
+    Under the ``regional`` rule only the regions that would merge halt, and the others grow on.
+    """
+    inside = np.flatnonzero(mask)
+    ranked = inside[np.argsort(-image.ravel()[inside], kind="stable")]
+    values = image.ravel()[ranked]
+    if len(values) == 0 or values[0] == values[-1]:
+        return np.zeros(image.shape, bool)
+    first, last = (values[max(round(share * len(values)), 1) - 1] for share in (start, max(start, stop)))
+    taken = values >= last
+    ranked, values = ranked[taken], values[taken]
+    merged = _flood(ranked, values, first, *image.shape)
+    if rule == "global" and merged.any():
+        merged = values <= values[merged.argmax()]
+    suspicious = np.zeros(image.size, bool)
+    suspicious[ranked[~merged]] = True
+    return suspicious.reshape(image.shape)
+
+
+@numba.njit(cache=True, nogil=True)
+def _flood(ranked: np.ndarray, values: np.ndarray, start: float, rows: int, columns: int) -> np.ndarray:
+    """For each pixel, from the highest down: does it fall in a region formed by a merge below ``start``?
+
+    One pass of union-find builds the component tree, so no level is ever labelled. Pixels go by their rank, and a
+    region's root is its peak.
+    """
+    rank_at = np.full((rows + 2, columns + 2), -1, np.int32)
+    parent = np.arange(len(ranked), dtype=np.int32)
+    halted, merged = np.zeros(len(ranked), np.bool_), np.zeros(len(ranked), np.bool_)
+    for rank in range(len(ranked)):
+        row, column = divmod(ranked[rank], columns)
+        root = rank
+        for near_row in range(row, row + 3):
+            for near_column in range(column, column + 3):
+                other = rank_at[near_row, near_column]
+                if other < 0:
+                    continue
+                while parent[other] != other:
+                    parent[other] = parent[parent[other]]
+                    other = parent[other]
+                if other != root:
+                    root, lower = min(root, other), max(root, other)
+                    parent[lower] = root
+                    # Parts of one plateau are no two regions: both must have stood above this level.
+                    halted[root] |= halted[lower] or values[rank] < min(start, values[lower])
+        rank_at[row + 1, column + 1] = rank
+        merged[rank] = halted[root]
+    return merged
