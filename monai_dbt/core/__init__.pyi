@@ -9,3 +9,4 @@ from .geometry import Geometry as Geometry
 from .geometry import Grid as Grid
 from .geometry import Projections as Projections
 from .geometry import System as System
+from .window import Window as Window

@@ -1,7 +1,7 @@
 """Cases and their lesions."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,10 @@ SPLITS = ("train", "val", "test")
 
 @dataclass(frozen=True)
 class Case:
-    """What a detector needs to know of one volume. ``pixel_mm`` and ``slice_mm`` override the file's spacing."""
+    """What a detector needs to know of one volume. ``pixel_mm`` and ``slice_mm`` override the file's spacing.
+
+    ``files`` lists the slices of a series that shares its folder, ``image``, with other images.
+    """
 
     id: str
     image: Path | Volume
@@ -22,6 +25,7 @@ class Case:
     pixel_mm: float | None = None
     slice_mm: float | None = None
     projections: Path | None = None
+    files: tuple[Path, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +35,13 @@ class Dataset:
     ``cases`` always has ``case``, ``image`` (an absolute path, as text), ``patient`` and ``labelled``.
     ``lesions`` always has ``case, x, y, width, height, slice``, ``depth`` (NaN where unknown) and ``ignore``
     (True for a lesion that counts neither as a miss nor as a false mark). Other columns are kept.
+    ``lesion_rows`` gives, for messages, the rows of ``lesions.csv`` that each case's lesions came from.
     """
 
     cases: pd.DataFrame
     lesions: pd.DataFrame
     name: str = "dataset"
+    lesion_rows: dict[str, list[int]] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.cases)

@@ -1,6 +1,13 @@
 """The one thread budget that decoders, filters and runtimes share."""
 
 import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 def thread_budget() -> int:
@@ -9,3 +16,12 @@ def thread_budget() -> int:
     if requested.isdigit() and int(requested) > 0:
         return int(requested)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def map_in_threads(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+    """``map`` within the thread budget. A call from one of its own workers adds no threads."""
+    workers = min(thread_budget(), len(items))
+    if workers < 2 or threading.current_thread().name.startswith(__name__):
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(workers, thread_name_prefix=__name__) as pool:
+        return list(pool.map(function, items))

@@ -1,0 +1,62 @@
+"""Turns the text of table cells into numbers and flags. What cannot be read becomes NaN."""
+
+import numpy as np
+import pandas as pd
+
+_EMPTY = ("", "na", "n/a", "nan", "null", "none", "-")
+_FLAGS = dict.fromkeys(("true", "yes", "y", "t", "1", "1.0", "wahr", "vrai", "verdadero"), 1.0) | dict.fromkeys(
+    ("false", "no", "n", "f", "0", "0.0", "falsch", "faux", "falso"), 0.0
+)
+_GROUPED = r"[+-]?[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{3}})+"
+
+
+def is_empty(cells: pd.Series) -> pd.Series:
+    """Which cells of a column of numbers or flags hold no value."""
+    return cells.str.lower().isin(_EMPTY)
+
+
+def parse_flags(cells: pd.Series) -> pd.Series:
+    """1 for true and 0 for false."""
+    return cells.str.lower().map(_FLAGS).astype(float)
+
+
+def parse_numbers(cells: pd.Series, decimal: str | None) -> pd.Series:
+    """Finite numbers, with a decimal point or comma and with or without marks between the thousands.
+
+    ``1,234`` and ``1.234`` are read by the table's ``decimal`` mark, and not at all where that is unknown.
+    """
+    if decimal == ".":
+        try:
+            return _finite(cells.astype(float))
+        except ValueError:
+            pass
+    cells = cells.str.replace("\u2212", "-").str.replace(
+        "(?<=[0-9])[ '\u2019\u00a0\u202f](?=[0-9]{3}(?![0-9]))", "", regex=True
+    )
+    if decimal is None:
+        cells = cells.mask(is_ambiguous(cells), "")
+    else:
+        other = "," if decimal == "." else "."
+        grouped = cells.str.fullmatch(_GROUPED.format(mark=f"[{other}]") + f"(?:[{decimal}][0-9]*)?")
+        cells = cells.mask(grouped, cells.str.replace(other, ""))
+    cells = cells.str.replace(",", ".")
+    return _finite(cells.where(pd.to_numeric(cells, errors="coerce").notna(), "nan").astype(float))
+
+
+def is_ambiguous(cells: pd.Series) -> pd.Series:
+    """Which cells, like ``1,234``, could hold a mark between the thousands or a decimal mark."""
+    return cells.str.fullmatch(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+
+
+def decimal_mark(cells: pd.Series, separator: str) -> str | None:
+    """The decimal mark that the numbers of a table show; None if they show both, or neither where either is usual."""
+    commas = cells[cells.str.contains(",", regex=False)]
+    if separator == "," and commas.empty:
+        return "."
+    clear = cells[~is_ambiguous(cells)]
+    shown = [mark for mark in ".," if clear.str.fullmatch(f"[^{mark}]*[0-9][{mark}][0-9]+(?:[eE][+-]?[0-9]+)?").any()]
+    return shown[0] if len(shown) == 1 else None
+
+
+def _finite(numbers: pd.Series) -> pd.Series:
+    return numbers.where(np.isfinite(numbers))

@@ -1,0 +1,103 @@
+"""A DICOM file's header, read without touching its pixels."""
+
+import struct
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydicom
+from pydicom.multival import MultiValue
+from pydicom.uid import UID, DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+
+from monai_dbt.core.errors import InputError
+from monai_dbt.io.problems import reading
+
+_PIXEL_DATA = (0x7FE0, 0x0010)
+
+
+@dataclass(frozen=True, eq=False)
+class Header:
+    """``pixel_start`` is the file offset of the pixel data's value, or None in a file without any."""
+
+    path: Path
+    dataset: pydicom.Dataset
+    syntax: UID
+    pixel_start: int | None
+    encapsulated: bool = False
+
+    @cached_property
+    def frames(self) -> int:
+        """The number of frames."""
+        return int(self.dataset.get("NumberOfFrames") or 1)
+
+    def text(self, keyword: str) -> str:
+        """A top-level attribute as text; empty where it is absent."""
+        return str(self.dataset.get(keyword) or "").strip()
+
+    def holder(self, group: str, keyword: str, frame: int = 0) -> pydicom.Dataset:
+        """Where an attribute has a value: the frame's own functional group, else the shared one, else the top level."""
+        for sequence, index in ((self._per_frame, frame), (self._shared, 0)):
+            items = sequence[index].get(group) if index < len(sequence) else None
+            if items and keyword in items[0] and not items[0][keyword].is_empty:
+                return items[0]
+        return self.dataset
+
+    def numbers(self, group: str, keyword: str, frame: int = 0) -> list[float]:
+        """A frame's attribute as numbers; empty where it is absent, malformed or not finite."""
+        return numbers_of(self.holder(group, keyword, frame), keyword)
+
+    @cached_property
+    def _per_frame(self) -> list[pydicom.Dataset]:
+        return list(self.dataset.get("PerFrameFunctionalGroupsSequence") or ())
+
+    @cached_property
+    def _shared(self) -> list[pydicom.Dataset]:
+        return list(self.dataset.get("SharedFunctionalGroupsSequence") or ())
+
+
+def values_of(dataset: pydicom.Dataset, keyword: str) -> list[Any]:
+    """An attribute's values, however many it has."""
+    value = dataset.get(keyword)
+    return list(value) if isinstance(value, MultiValue | list) else [] if value in (None, "") else [value]
+
+
+def numbers_of(dataset: pydicom.Dataset, keyword: str) -> list[float]:
+    """An attribute as numbers; empty where it is absent, malformed or not finite."""
+    try:
+        numbers = [float(value) for value in values_of(dataset, keyword)]
+    except (TypeError, ValueError):
+        return []
+    return numbers if np.isfinite(numbers).all() else []
+
+
+def is_dicom(path: Path) -> bool:
+    """Whether a file begins as DICOM does, with or without the preamble."""
+    with reading(path):
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            start = file.read(132)
+    return start[128:] == b"DICM" or (
+        start[:2] == b"\x08\x00" and start[2] <= 0x18 and start[3] == 0 if len(start) > 8 else False
+    )
+
+
+def read_header(path: Path) -> Header:
+    """Parse a file up to its pixel data."""
+    with reading(path), path.open("rb") as file:
+        if DeflatedExplicitVRLittleEndian.encode() in file.read(1024):  # its size is unknown until it is unpacked
+            raise InputError(f"{path} is deflated DICOM, which is not supported. Convert it with 'dcmconv +te'.")
+        file.seek(0)
+        dataset = pydicom.dcmread(file, stop_before_pixels=True, force=True)
+        implicit, little = dataset.original_encoding
+        syntax = dataset.file_meta.get("TransferSyntaxUID") or (
+            ImplicitVRLittleEndian if implicit else ExplicitVRLittleEndian
+        )
+        start, element = file.tell(), file.read(12)
+        order = "<" if little else ">"
+        if element[:4] != struct.pack(f"{order}HH", *_PIXEL_DATA):
+            return Header(path, dataset, UID(syntax), None)
+        size = 12 if element[4:6] in (b"OB", b"OW", b"UN") else 8
+        return Header(path, dataset, UID(syntax), start + size, element[size - 4 : size] == b"\xff" * 4)

@@ -1,0 +1,94 @@
+"""Tells what a DICOM file holds."""
+
+import re
+from enum import Enum
+
+from pydicom import uid
+
+from monai_dbt.io.dicom.header import Header, values_of
+
+
+class Kind(Enum):
+    """What a DICOM file holds; each value is a phrase for messages."""
+
+    VOLUME = "a tomosynthesis volume"
+    SLICE = "one slice of a tomosynthesis series"
+    SLABS = "thick slabs made from a tomosynthesis volume"
+    SYNTHESISED = "a synthesised 2D image"
+    MAMMOGRAM = "a 2D mammogram"
+    RAW_MAMMOGRAM = "an unprocessed 2D mammogram"
+    PROJECTIONS = "tomosynthesis projections, not reconstructed slices"
+    HOLOGIC_PRIVATE = "tomosynthesis data in Hologic's private format"
+    SECONDARY_CAPTURE = "a secondary capture, such as a screen shot or Hologic's private format without its data"
+    DOSE_REPORT = "a radiation dose report"
+    NOT_AN_IMAGE = "not an image"
+    OTHER_MODALITY = "not a breast X-ray image"
+
+
+READABLE = frozenset({Kind.VOLUME, Kind.SLICE, Kind.SLABS, Kind.SYNTHESISED, Kind.MAMMOGRAM, Kind.RAW_MAMMOGRAM})
+
+_PROJECTION_CLASSES = (
+    uid.BreastProjectionXRayImageStorageForPresentation,
+    uid.BreastProjectionXRayImageStorageForProcessing,
+)
+_MAMMOGRAM_CLASSES = (
+    uid.DigitalMammographyXRayImageStorageForPresentation,
+    uid.DigitalMammographyXRayImageStorageForProcessing,
+)
+_PROJECTION_TYPES = {"TOMO_PROJ", "PROJECTION"}
+_SYNTHESISED_TYPES = {"GENERATED_2D", "TOMO_2D"}
+_TOMOSYNTHESIS_TYPES = {"TOMOSYNTHESIS", "TOMO"}
+_SYNTHESISED_NAMES = re.compile(r"\b([cs]-?view|v-?preview|intelligent 2d|insight 2d)\b", re.IGNORECASE)
+_SLAB_FROM_MM = 3.0
+
+
+def classify(header: Header) -> Kind:
+    """Decide from the SOP class, the modality and whole values of ImageType."""
+    dataset, sop_class = header.dataset, sop_class_of(header)
+    types = {str(value).strip().upper() for value in values_of(dataset, "ImageType")}
+    multi_frame = sop_class == uid.BreastTomosynthesisImageStorage
+    if sop_class == uid.XRayRadiationDoseSRStorage:
+        return Kind.DOSE_REPORT
+    if "Image Storage" not in sop_class.name and "Rows" not in dataset:
+        return Kind.NOT_AN_IMAGE
+    if sop_class in _PROJECTION_CLASSES or types & _PROJECTION_TYPES:
+        return Kind.PROJECTIONS
+    tomosynthesis = multi_frame or bool(types & _TOMOSYNTHESIS_TYPES)
+    breast = header.text("Modality") == "MG" or sop_class in _MAMMOGRAM_CLASSES
+    if not (multi_frame or breast or (tomosynthesis and header.text("BodyPartExamined").upper() == "BREAST")):
+        return Kind.OTHER_MODALITY
+    if sop_class == uid.SecondaryCaptureImageStorage and header.frames == 1:
+        private = any("HOLOGIC" in creator.upper() for creator in dataset.private_creators(0x7E01))
+        return Kind.HOLOGIC_PRIVATE if private else Kind.SECONDARY_CAPTURE
+    if types & _SYNTHESISED_TYPES or (
+        header.frames == 1 and _SYNTHESISED_NAMES.search(header.text("SeriesDescription"))
+    ):
+        return Kind.SYNTHESISED
+    if header.frames == 1 and not tomosynthesis and sop_class != uid.CTImageStorage:
+        return Kind.RAW_MAMMOGRAM if header.text("PresentationIntentType") == "FOR PROCESSING" else Kind.MAMMOGRAM
+    if _holds_slabs(header, types):
+        return Kind.SLABS
+    return Kind.VOLUME if header.frames > 1 else Kind.SLICE
+
+
+def sop_class_of(header: Header) -> uid.UID:
+    """The SOP class, from the file's meta information where the data set has none."""
+    return uid.UID(header.text("SOPClassUID") or str(header.dataset.file_meta.get("MediaStorageSOPClassUID", "")))
+
+
+def explain(header: Header, kind: Kind) -> str:
+    """The kind as a phrase, with the detail or the remedy that a user needs."""
+    if kind in (Kind.OTHER_MODALITY, Kind.NOT_AN_IMAGE):
+        modality = header.text("Modality")
+        return f"{kind.value} ({sop_class_of(header).name}, modality {modality[:16] or 'not given'})"
+    if kind in (Kind.HOLOGIC_PRIVATE, Kind.SECONDARY_CAPTURE):
+        return f"{kind.value}; export the study as Breast Tomosynthesis Image Storage (BTO)"
+    return kind.value
+
+
+def _holds_slabs(header: Header, types: set[str]) -> bool:
+    """Thin slices are sometimes marked MAXIMUM too, so a stated thickness decides."""
+    thickness = header.numbers("PixelMeasuresSequence", "SliceThickness")
+    if not types & {"MAXIMUM", "MEAN", "MAX_IP"}:
+        return False
+    return thickness[0] >= _SLAB_FROM_MM if thickness else "MAX_IP" not in types

@@ -1,0 +1,61 @@
+"""Groups DICOM files into the images that they make up."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pydicom.uid import BreastTomosynthesisImageStorage
+
+from monai_dbt.io.dicom.header import Header
+from monai_dbt.io.dicom.kinds import Kind, classify, explain, sop_class_of
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """The little that is kept of each file during a scan. ``alone`` is what it is if it has no series."""
+
+    path: Path
+    kind: Kind
+    description: str
+    instance: str
+    series: tuple[str, ...]
+    frames: int
+    alone: Kind
+
+    @classmethod
+    def of(cls, header: Header) -> "Item":
+        """Classify a file."""
+        kind = classify(header)
+        series = tuple(map(header.text, ("SeriesInstanceUID", "ImageLaterality", "ViewPosition")))
+        one_frame_volume = kind is Kind.SLICE and sop_class_of(header) == BreastTomosynthesisImageStorage
+        return cls(
+            header.path,
+            kind,
+            explain(header, kind),
+            header.text("SOPInstanceUID"),
+            series if series[0] else (str(header.path.parent), *series),
+            header.frames,
+            Kind.SYNTHESISED if one_frame_volume else kind,
+        )
+
+    def as_image(self) -> "Item":
+        """Treat an image of another modality as tomosynthesis."""
+        kind = Kind.VOLUME if self.frames > 1 else Kind.SLICE
+        return replace(self, kind=kind, alone=kind) if self.kind is Kind.OTHER_MODALITY else self
+
+
+def group_series(items: Iterable[Item]) -> list[list[Item]]:
+    """One group for each series of one-frame slices, slabs or projections, and one for each other file.
+
+    A second copy of a slice is dropped. A one-frame Breast Tomosynthesis file without a series is synthesised 2D.
+    """
+    groups: dict[Hashable, dict[Hashable, Item]] = {}
+    for item in items:
+        in_series = item.frames == 1 and item.kind in (Kind.SLICE, Kind.SLABS, Kind.PROJECTIONS, Kind.OTHER_MODALITY)
+        group = groups.setdefault((item.kind, item.series) if in_series else item.path, {})
+        group.setdefault(item.instance or item.path, item)
+    found = [list(group.values()) for group in groups.values()]
+    for group in found:
+        if len(group) == 1 and group[0].alone is not group[0].kind:
+            group[0] = replace(group[0], kind=group[0].alone, description=group[0].alone.value)
+    return found

@@ -1,0 +1,105 @@
+"""A multi-frame DICOM file, or a series with a file for each slice, as a volume."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from monai_dbt.core.errors import InputError
+from monai_dbt.core.threads import map_in_threads
+from monai_dbt.io.dicom import geometry, pixels
+from monai_dbt.io.dicom.header import Header, numbers_of, read_header
+from monai_dbt.io.dicom.kinds import READABLE, Kind, classify, explain
+from monai_dbt.io.dicom.series import Item, group_series
+from monai_dbt.io.dicom.windows import frame_window
+from monai_dbt.io.problems import reading
+from monai_dbt.io.source import VolumeSource, require_size
+
+
+class DicomSource(VolumeSource):
+    """``frames`` gives each slice's file header and its frame there, counted from 0."""
+
+    format = "DICOM"
+
+    def __init__(self, path: Path, headers: Sequence[Header], kind: Kind) -> None:
+        layouts = {_layout(header) for header in headers}
+        if len(layouts) > 1:
+            raise InputError(f"{path}: the slices of the series differ in size or pixel type.")
+        rows, columns, dtype = layouts.pop()
+        shape = (sum(header.frames for header in headers), rows, columns)
+        require_size(path, shape, dtype)
+        for header in headers:
+            pixels.require_whole(header, rows * columns * dtype.itemsize)
+
+        self.kind = kind
+        self.frames = [(header, frame) for header in _in_order(path, headers) for frame in range(header.frames)]
+        along, middle = geometry.depths(self.frames), self.frames[shape[0] // 2]
+        slice_steps = geometry.slice_steps(middle, along)
+        super().__init__(path, shape, dtype, pixel_steps=geometry.pixel_steps(middle), slice_steps=slice_steps)
+        self.files = list(dict.fromkeys(header.path for header, _ in self.frames))
+        self.windows = [frame_window(header, frame) for header, frame in self.frames]
+        if along is not None:
+            self._check_positions(along)
+        if geometry.pixel_steps(self.frames[0]) != geometry.pixel_steps(self.frames[-1]):
+            self.notes.append("The pixel spacing changes from slice to slice; that of the middle slice is used.")
+
+    def _check_positions(self, along: np.ndarray) -> None:
+        steps = geometry.steps_between(along)
+        if steps.max() > 1.5 * np.median(steps) > 0:
+            gap = f"a gap of {steps.max():g} mm between slices that are otherwise {np.median(steps):g} mm apart"
+            if len(self.files) > 1:
+                raise InputError(f"{self.path}: files of the series are missing: there is {gap}. Copy it again.")
+            self.notes.append(f"There is {gap}.")
+        if steps.all() and abs(np.sign(np.diff(along)).sum()) != len(steps):
+            self.order = np.argsort(along).tolist()
+            self.notes.append("The frames are not stored in order of position.")
+
+    def _decode(self, indices: list[int], reduce: int) -> np.ndarray:
+        reduce = reduce and min(reduce, pixels.possible_reduction(*self.frames[0]))
+        array = np.empty((len(indices), *(math.ceil(side / 2**reduce) for side in self.shape[1:])), self.dtype)
+
+        def decode(position: int) -> None:
+            header, frame = self.frames[indices[position]]
+            with reading(header.path):
+                pixels.decode_frame(header, frame, array[position], reduce)
+
+        map_in_threads(decode, range(len(indices)))
+        return array
+
+
+def open_dicom(path: Path, files: Sequence[Path], any_modality: bool = False) -> DicomSource:
+    """Open the one image among ``files``. A volume is preferred to the 2D images and reports that lie beside it."""
+    headers = {file: read_header(file) for file in files}
+    items = [Item.of(header) for header in headers.values()]
+    if any_modality:
+        items = [item.as_image() for item in items]
+    found = group_series(items)
+    readable = [group for group in found if group[0].kind in READABLE]
+    chosen = [group for group in readable if group[0].kind in (Kind.VOLUME, Kind.SLICE)] or readable
+    if not chosen:
+        header = headers[files[0]]
+        raise InputError(f"{header.path} is {explain(header, classify(header))}.")
+    if len(chosen) > 1:
+        raise InputError(f"{path} holds {len(chosen)} images or series. Name one file, or give each series a folder.")
+    return DicomSource(path, [headers[item.path] for item in chosen[0]], chosen[0][0].kind)
+
+
+def _layout(header: Header) -> tuple[int, int, np.dtype]:
+    dtype = pixels.stored_type(header)
+    return int(header.dataset.get("Rows") or 0), int(header.dataset.get("Columns") or 0), dtype
+
+
+def _in_order(path: Path, headers: Sequence[Header]) -> Sequence[Header]:
+    """The files of a series by position, or by InstanceNumber where positions do not tell them apart."""
+    if len(headers) == 1:
+        return headers
+    along = geometry.depths([(header, 0) for header in headers])
+    if along is not None:
+        if not geometry.steps_between(along).all():
+            raise InputError(f"{path}: several files of the series lie at one position, so it is not one volume.")
+        return [headers[index] for index in np.argsort(along)]
+    numbered = {tuple(numbers_of(header.dataset, "InstanceNumber")): header for header in headers}
+    if len(numbered) < len(headers) or () in numbered:
+        raise InputError(f"{path}: the slices have neither positions nor instance numbers that give their order.")
+    return [numbered[number] for number in sorted(numbered)]

@@ -1,0 +1,190 @@
+"""CSV tables, as programs write them and as people save them from a spreadsheet."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from monai_dbt.core.errors import InputError
+from monai_dbt.core.files import PathLike, atomic_path
+from monai_dbt.io import cells
+from monai_dbt.io.problems import raise_problems, reading
+
+ColumnType = Literal["text", "number", "integer", "flag"]
+
+MAX_TABLE_BYTES = 512 * 2**20
+MAX_COLUMNS = 1_000
+
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN_ROWS = 30
+_FORMULA = "'*[=+\\-@\t\r]"
+_EXPECTED = {"number": "a number", "integer": "a whole number", "flag": "true or false"}
+
+
+def read_table(
+    path: PathLike,
+    required: Mapping[str, ColumnType] | None = None,
+    optional: Mapping[str, ColumnType] | None = None,
+    problems: list[str] | None = None,
+) -> pd.DataFrame:
+    """Read a UTF-8 table. The index holds each row's number as a spreadsheet shows it.
+
+    ``required`` columns must be there and filled; ``optional`` ones may be absent or have empty cells (NaN). Their
+    names match whatever the case and spacing. Other columns are numbers if all their cells are, else text.
+    The separator is a comma, semicolon, tab or bar; title rows, empty rows and empty columns are passed over.
+    Bad cells raise one ``InputError``; or, if a list of ``problems`` is given, are added to it and their rows dropped.
+    """
+    path, required = Path(path), required or {}
+    types = {**(optional or {}), **required}
+    found: list[str] = []
+    with reading(path):
+        table, separator = _read_cells(path, required, types, found)
+    numeric = [table[name] for name in table if types.get(name) in ("number", "integer")]
+    decimal = cells.decimal_mark(pd.concat(numeric), separator) if numeric else "."
+    sound = pd.Series(True, table.index)
+    for name in table:
+        text = table[name]
+        if name not in types:
+            table[name] = _infer(text, decimal)
+            continue
+        table[name], bad = _convert(text, types[name], decimal, name in required)
+        found += [f"{path}, row {row}: {_complaint(name, cell, types[name])}" for row, cell in text[bad].items()]
+        sound &= ~bad
+    if problems is None:
+        raise_problems(found)
+    else:
+        problems += found
+    table = table[sound]
+    exact = {"integer": np.int64, "flag": bool}
+    complete = [name for name in table if types.get(name) in exact and table[name].notna().all()]
+    return table.astype({name: exact[types[name]] for name in complete})
+
+
+def write_table(table: pd.DataFrame, path: PathLike) -> None:
+    """Write a table atomically. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    table = table.rename(columns=_escape)
+    for name in table:
+        if not pd.api.types.is_numeric_dtype(table[name]):
+            table[name] = table[name].map(_escape)
+    with atomic_path(path) as partial:
+        table.to_csv(partial, index=False, lineterminator="\n", errors="backslashreplace")
+
+
+def _escape(value: object) -> object:
+    return f"'{value}" if isinstance(value, str) and re.match(_FORMULA, value) else value
+
+
+def _unescape(text: pd.Series) -> pd.Series:
+    return text.str.replace(f"^'({_FORMULA})", r"\1", regex=True)
+
+
+def _read_cells(
+    path: Path, required: Collection[str], known: Collection[str], problems: list[str]
+) -> tuple[pd.DataFrame, str]:
+    """The cells under the header, as stripped text, and the separator."""
+    text = _read_text(path)
+    separator, header_row = _find_header(path, text, required, known)
+    rows = enumerate(_rows(text, separator), start=1)
+    spelling = {_plain(name): name for name in known}
+    header = next(row for number, row in rows if number == header_row)
+    names = [spelling.get(_plain(cell), cell.strip()) for cell in header]
+    if len(names) > MAX_COLUMNS:
+        raise InputError(f"{path} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
+    if twice := [name for name in names if name and names.count(name) > 1]:
+        raise InputError(f"{path}, row {header_row}: there are two columns named {twice[0]!r}. Rename or remove one.")
+    width = max(index for index, name in enumerate(names) if name) + 1
+    body, number = {}, header_row
+    try:
+        for number, row in rows:
+            if len(row) > len(names) and "".join(row[width:]).strip():
+                problems.append(
+                    f"{path}, row {number}: {len(row)} cells under {width} columns. "
+                    f"Put quotes around a value that holds {separator!r}."
+                )
+            elif row != header and "".join(row[:width]).strip():
+                body[number] = row[:width] + [""] * (width - len(row))
+    except csv.Error as error:
+        raise InputError(f"{path}, row {number + 1}: {error}. Look for a quote that is not closed.") from error
+    table = pd.DataFrame(list(body.values()), index=pd.Index(body, dtype=int), columns=names[:width], dtype=str)
+    return pd.DataFrame({name: table[name].str.strip() for name in names if name}), separator
+
+
+def _read_text(path: Path) -> str:
+    if not path.is_file():
+        raise InputError(f"{path} does not exist or is not a file.")
+    if path.stat().st_size > MAX_TABLE_BYTES:
+        raise InputError(f"{path} is larger than the limit for a table, {MAX_TABLE_BYTES // 2**20} MiB.")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save the table as 'CSV UTF-8'.") from error
+
+
+def _rows(text: str, separator: str) -> "csv._reader":
+    return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name).casefold()
+
+
+def _find_header(path: Path, text: str, required: Collection[str], known: Collection[str]) -> tuple[str, int]:
+    """The separator and row that give the most known column names or, where none are known, the most names."""
+    wanted = {_plain(name) for name in known}
+    best: tuple[int, str, int, list[str]] = (0, ",", 0, [])
+    for separator in _SEPARATORS:
+        rows = csv.reader(io.StringIO(text[:100_000]), delimiter=separator, skipinitialspace=True)
+        for number, row in zip(range(1, _HEADER_WITHIN_ROWS + 1), rows, strict=False):
+            names = [cell.strip() for cell in row if cell.strip()]
+            score = len(wanted & set(map(_plain, names))) if wanted else len(names)
+            if score > best[0] or (names and not best[3]):
+                best = (score, separator, number, names)
+            if names and not wanted:
+                break
+    _, separator, number, names = best
+    if not names:
+        raise InputError(f"{path} is empty. It needs a header row{' with ' if required else ''}{', '.join(required)}.")
+    if missing := [name for name in required if _plain(name) not in set(map(_plain, names))]:
+        raise InputError(
+            f"{path} lacks the column{'s' * (len(missing) > 1)} {', '.join(missing)}. "
+            f"Its header, row {number}, has: {', '.join(names)[:200]!r}."
+        )
+    return separator, number
+
+
+def _convert(text: pd.Series, kind: ColumnType, decimal: str | None, required: bool) -> tuple[pd.Series, pd.Series]:
+    """A column's values, and which cells are bad."""
+    if kind == "text":
+        return _unescape(text).where(text != ""), (text == "") & required
+    values = cells.parse_flags(text) if kind == "flag" else cells.parse_numbers(text, decimal)
+    if kind == "integer":
+        values = values.where((values % 1 == 0) & (values.abs() < 2**53))
+    bad = values.isna()
+    return values, bad if required or not bad.any() else bad & ~cells.is_empty(text)
+
+
+def _infer(text: pd.Series, decimal: str | None) -> pd.Series:
+    """Numbers, unless a cell is not one or looks like an identifier (``007``, or more digits than a float keeps)."""
+    numbers = cells.parse_numbers(text, decimal)
+    unread = text[numbers.isna()]
+    if not cells.is_empty(unread).all() or (len(unread) == len(text) and (unread != "").any()):
+        return _unescape(text).where(text != "")
+    if text.str.match("0[0-9]|[0-9]{16}|.*_").any():
+        return text.where(text != "")
+    return numbers.astype(np.int64) if text.str.fullmatch("-?[0-9]{1,15}").all() else numbers
+
+
+def _complaint(name: str, cell: str, kind: ColumnType) -> str:
+    if not cell:
+        return f"{name!r} is empty."
+    if kind != "flag" and cells.is_ambiguous(pd.Series([cell])).all():
+        return (
+            f"{name!r} is {cell!r}, where the mark could be a decimal one or one between thousands. Write it plainly."
+        )
+    return f"{name!r} is {cell[:40]!r}, not {_EXPECTED[kind]}."

@@ -1,0 +1,97 @@
+"""Opens any supported file or series folder as a volume."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from monai_dbt.core.dataset import Case
+from monai_dbt.core.errors import InputError
+from monai_dbt.core.files import PathLike
+from monai_dbt.core.volume import Volume
+from monai_dbt.io.arrays import ItkSource, NiftiSource, NumpySource
+from monai_dbt.io.dicom.header import is_dicom
+from monai_dbt.io.dicom.source import open_dicom
+from monai_dbt.io.pictures import PICTURE_SUFFIXES, PictureSource
+from monai_dbt.io.problems import reading
+from monai_dbt.io.source import MemorySource, Slices, VolumeSource
+
+ARRAY_FORMATS: dict[str, Callable[[Path], VolumeSource]] = {
+    ".nii": NiftiSource,
+    ".nii.gz": NiftiSource,
+    ".mha": ItkSource,
+    ".mhd": ItkSource,
+    ".nrrd": ItkSource,
+    ".nhdr": ItkSource,
+    ".npy": NumpySource,
+    ".npz": NumpySource,
+}
+DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
+
+
+def read_volume(
+    path: PathLike | Sequence[PathLike],
+    pixel_mm: float | None = None,
+    slice_mm: float | None = None,
+    slices: Slices = None,
+) -> Volume:
+    """Read a DICOM, NIfTI, MetaImage, NRRD, NumPy or picture file, or a folder or list of slices, as (Z, Y, X).
+
+    ``pixel_mm`` and ``slice_mm`` replace the file's spacing. ``slices`` chooses some slices by index.
+    Raises ``InputError`` for a file that is damaged, blank, past the size limits or not a breast image.
+    """
+    return open_volume(path, pixel_mm, slice_mm).read(slices)
+
+
+def open_volume(
+    path: PathLike | Sequence[PathLike],
+    pixel_mm: float | None = None,
+    slice_mm: float | None = None,
+    any_modality: bool = False,
+) -> VolumeSource:
+    """Read only the header of what ``read_volume`` reads. ``any_modality`` admits DICOM images of other organs."""
+    listed = [Path(file) for file in path] if isinstance(path, list | tuple) else [Path(path)]  # type: ignore[arg-type]
+    where = listed[0] if len(listed) == 1 else listed[0].parent
+    with reading(where):
+        if not where.exists():
+            raise InputError(f"{where} does not exist.")
+        if len(listed) == 1 and where.is_dir():
+            listed = [file for file in sorted(where.iterdir()) if not file.name.startswith(".") and file.is_file()]
+        source = _open(where, listed, any_modality)
+    source.supply_spacing(pixel_mm, slice_mm)
+    return source
+
+
+def open_case(case: Case) -> VolumeSource:
+    """The header of a case's image, with the spacing that the case supplies."""
+    if not isinstance(case.image, Volume):
+        return open_volume(case.files or case.image, case.pixel_mm, case.slice_mm)
+    source = MemorySource(case.id, case.image)
+    source.supply_spacing(case.pixel_mm, case.slice_mm)
+    return source
+
+
+def read_case(case: Case) -> Volume:
+    """A case's whole volume."""
+    return open_case(case).read()
+
+
+def image_suffix(path: Path) -> str:
+    """The ending of a name, in lower case, if it is that of a supported format; else an empty string."""
+    name = path.name.lower()
+    return next((end for end in (*ARRAY_FORMATS, *PICTURE_SUFFIXES, *DICOM_SUFFIXES) if name.endswith(end)), "")
+
+
+def _open(where: Path, files: list[Path], any_modality: bool) -> VolumeSource:
+    if dicom := [file for file in files if is_dicom(file)]:
+        return open_dicom(where, dicom, any_modality)
+    arrays = [file for file in files if image_suffix(file) in ARRAY_FORMATS]
+    if len(arrays) > 1:
+        raise InputError(f"{where} holds {len(arrays)} volumes. Name one of them, such as {arrays[0].name}.")
+    if arrays:
+        return ARRAY_FORMATS[image_suffix(arrays[0])](arrays[0])
+    if pictures := [file for file in files if image_suffix(file) in PICTURE_SUFFIXES]:
+        return PictureSource(where, pictures)
+    if where.is_dir():
+        raise InputError(f"{where} holds no DICOM files or pictures. Name the folder that holds the slices.")
+    if image_suffix(where):
+        raise InputError(f"{where} does not begin as a DICOM file does: it is empty, damaged or of another format.")
+    raise InputError(f"{where} is not a DICOM, NIfTI, MetaImage, NRRD, NumPy or picture file.")
