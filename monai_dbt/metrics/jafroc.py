@@ -1,0 +1,163 @@
+"""The JAFROC figures of merit, and their jackknife pseudovalues.
+
+``truth`` has ``case, lesion`` and optionally ``weight`` and ``patient``: a row per lesion, numbered from 1, and a row
+with lesion 0 for each normal case. ``marks`` has ``case, lesion, rating``, where lesion 0 is a false mark. A lesion
+without a mark has no row.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from monai_dbt.core.errors import InputError
+from monai_dbt.metrics.hit_rules import pairs_within
+from monai_dbt.metrics.matching import Matches, highest, require_finite
+from monai_dbt.metrics.scope import name_some
+
+FIGURES = ("wafroc", "afroc", "wafroc1", "afroc1", "roc")
+
+
+@dataclass(frozen=True, eq=False)
+class Ratings:
+    """A figure of merit as a contest: the weighted share of (positive, negative) pairs won, ties counting half."""
+
+    positives: np.ndarray
+    weights: np.ndarray
+    negatives: np.ndarray
+    positive_patient: np.ndarray
+    negative_patient: np.ndarray
+    patients: int
+
+    def figure(self) -> float:
+        """The figure of merit."""
+        return float(self._wins().sum() / self.weights.sum() / len(self.negatives))
+
+    def pseudovalues(self) -> np.ndarray:
+        """``(patients,)`` jackknife pseudovalues, centred on the figure. Each pair is counted once, not per patient."""
+        if min(len(np.unique(self.positive_patient)), len(np.unique(self.negative_patient))) < 2:
+            raise InputError("The jackknife needs at least two patients with lesions and two normal ones.")
+        wins, count = self._wins(), self.patients
+        losses = _weight_below(-self.positives, self.weights, -self.negatives)
+        i, j = pairs_within(self.positive_patient, self.negative_patient)
+        own = self.weights[i] * (
+            (self.positives[i] > self.negatives[j]) / 2 + (self.positives[i] >= self.negatives[j]) / 2
+        )
+        removed = (
+            np.bincount(self.positive_patient, wins, count)
+            + np.bincount(self.negative_patient, losses, count)
+            - np.bincount(self.positive_patient[i], own, count)
+        )
+        weight_left = self.weights.sum() - np.bincount(self.positive_patient, self.weights, count)
+        negatives_left = len(self.negatives) - np.bincount(self.negative_patient, minlength=count)
+        without = (wins.sum() - removed) / weight_left / negatives_left
+        return self.figure() + (count - 1) * (without.mean() - without)
+
+    def _wins(self) -> np.ndarray:
+        return self.weights * _weight_below(self.negatives, np.ones(len(self.negatives)), self.positives)
+
+
+def ratings_of(marks: pd.DataFrame, truth: pd.DataFrame, figure: str = "wafroc") -> Ratings:
+    """The contest that defines a figure, from one reader's marks in one modality."""
+    if figure not in FIGURES:
+        raise InputError(f"There is no figure of merit {figure!r}. Choose one of {', '.join(FIGURES)}.")
+    _check_tables(marks, truth)
+    case_of_row, cases = pd.factorize(truth["case"])
+    patient = np.arange(len(cases))
+    if "patient" in truth:
+        patient[case_of_row] = pd.factorize(truth["patient"])[0]
+    is_lesion = truth["lesion"].to_numpy() > 0
+    lesions, lesion_case = truth[is_lesion], case_of_row[is_lesion]
+    diseased = np.bincount(lesion_case, minlength=len(cases)) > 0
+
+    rating, mark_case = marks["rating"].to_numpy(np.float64), cases.get_indexer(marks["case"])
+    hit = marks["lesion"].to_numpy() > 0
+    keys = ["case", "lesion"]
+    mark_lesion = pd.MultiIndex.from_frame(lesions[keys]).get_indexer(pd.MultiIndex.from_frame(marks.loc[hit, keys]))
+    if (mark_lesion < 0).any():
+        raise InputError(
+            f"Marks name lesions that the truth lacks, in {name_some(marks['case'][hit][mark_lesion < 0])}."
+        )
+
+    negative = np.ones(len(cases), bool) if figure.endswith("1") else ~diseased
+    if not diseased.any() or not negative.any():
+        raise InputError(f"{figure} needs cases with lesions and normal cases. wafroc1 and afroc1 need no normal ones.")
+    if figure == "roc":
+        positive_case = np.flatnonzero(diseased)
+        positives = highest(rating, mark_case, len(cases))[diseased]
+    else:
+        positive_case, positives = lesion_case, highest(rating[hit], mark_lesion, len(lesions))
+    return Ratings(
+        positives=positives,
+        weights=_lesion_weights(lesions, lesion_case) if figure.startswith("w") else np.ones(len(positives)),
+        negatives=highest(rating[~hit], mark_case[~hit], len(cases))[negative],
+        positive_patient=patient[positive_case],
+        negative_patient=patient[negative],
+        patients=int(patient.max()) + 1,
+    )
+
+
+def figure_of_merit(marks: pd.DataFrame, truth: pd.DataFrame, figure: str = "wafroc") -> float:
+    """One reader's figure of merit.
+
+    ``afroc`` is the chance that a lesion is rated above the highest false mark of a normal case. ``wafroc`` gives each
+    case with lesions the same weight. ``afroc1`` and ``wafroc1`` use the false marks of every case, so they need no
+    normal ones. ``roc`` is the ROC area of each case's highest rating.
+    """
+    return ratings_of(marks, truth, figure).figure()
+
+
+def wafroc(marks: pd.DataFrame, truth: pd.DataFrame) -> float:
+    """The area under one reader's weighted AFROC curve."""
+    return figure_of_merit(marks, truth, "wafroc")
+
+
+def afroc(marks: pd.DataFrame, truth: pd.DataFrame) -> float:
+    """The area under one reader's AFROC curve."""
+    return figure_of_merit(marks, truth, "afroc")
+
+
+def jafroc_tables(matches: Matches) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """``marks, truth`` for a detector. Cases that are neither positive nor scored as normal are left out."""
+    ids, kept = matches.cases["case"].to_numpy(), matches.positive | matches.normal
+    number = pd.Series(matches.lesion_case).groupby(matches.lesion_case).cumcount().to_numpy() + 1
+    case = np.concatenate([matches.lesion_case, np.flatnonzero(matches.normal)])
+    lesion = np.concatenate([number, np.zeros(matches.normal.sum(), int)])
+    truth = pd.DataFrame({"case": ids[case], "lesion": lesion, "patient": matches.patient[case]})
+    marks = pd.DataFrame(
+        {"case": ids[matches.mark_case], "lesion": np.append(number, 0)[matches.mark_lesion], "rating": matches.scores}
+    )
+    return marks[kept[matches.mark_case] & (matches.outcome != "ignored")].reset_index(drop=True), truth
+
+
+def _weight_below(values: np.ndarray, weights: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """For each limit, the weight of the values below it plus half that of those equal to it."""
+    order = np.argsort(values)
+    total = np.concatenate([[0], weights[order].cumsum()])
+    return (total[np.searchsorted(values[order], limits)] + total[np.searchsorted(values[order], limits, "right")]) / 2
+
+
+def _lesion_weights(lesions: pd.DataFrame, lesion_case: np.ndarray) -> np.ndarray:
+    """Weights that sum to 1 in each case; equal where none are given."""
+    weights = np.zeros(len(lesions))
+    if "weight" in lesions:
+        require_finite(lesions, ["weight"], "lesions")
+        weights = lesions["weight"].to_numpy(np.float64)
+    if (weights < 0).any():
+        raise InputError(f"Lesion weights must not be negative, but are in {name_some(lesions['case'][weights < 0])}.")
+    weights = np.where(np.bincount(lesion_case, weights)[lesion_case] > 0, weights, 1.0)
+    return weights / np.bincount(lesion_case, weights)[lesion_case]
+
+
+def _check_tables(marks: pd.DataFrame, truth: pd.DataFrame) -> None:
+    if "case" not in marks or "case" not in truth:
+        raise InputError("The marks and the truth each need a 'case' column.")
+    require_finite(marks, ["lesion", "rating"], "marks")
+    require_finite(truth, ["lesion"], "rows of the truth")
+    for column in ("modality", "reader"):
+        if column in marks and marks[column].nunique() > 1:
+            raise InputError(f"The marks mix several values of {column!r}. Select one, or call dbm_test.")
+    if len(unknown := marks.loc[~marks["case"].isin(truth["case"]), "case"]):
+        raise InputError(f"Marks name cases that the truth lacks: {name_some(unknown)}.")
+    if len(twice := truth.loc[truth.duplicated(["case", "lesion"]), "case"]):
+        raise InputError(f"The truth lists a lesion twice, in {name_some(twice)}.")

@@ -1,0 +1,93 @@
+"""Everything about one evaluation as plain data: the content of ``metrics.json``."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from monai_dbt.metrics.areas import area_figures
+from monai_dbt.metrics.bootstrap import fraction_estimate
+from monai_dbt.metrics.evaluation import UNITS, VOLUME_SETS, Evaluation
+from monai_dbt.metrics.fit import localisation
+from monai_dbt.metrics.groups import automatic_columns, subgroups
+
+FORMAT_VERSION = 1
+
+
+def summarise(evaluation: Evaluation, by: Sequence[str] = ()) -> dict[str, Any]:
+    """All figures, as strict JSON data. ``by`` adds subgroup columns to the automatic ones."""
+    matches = evaluation.matches
+    groups = subgroups(evaluation, [*by, *automatic_columns(matches)])
+    diseased = len(np.unique(evaluation.target_patient))
+    thresholds = {f"{rate:g}": evaluation.threshold(rate) for rate in evaluation.fps}
+    return {
+        "format_version": FORMAT_VERSION,
+        "rule": matches.rule,
+        "scope": matches.scope,
+        "cases": len(matches.cases),
+        "cases_with_lesions": int(matches.positive.sum()),
+        "cases_by_status": {
+            kind: int((matches.status == kind).sum()) for kind in ("ok", "failed", "skipped", "missing")
+        },
+        "patients": int(matches.patient.max()) + 1,
+        "lesions": len(matches.lesions),
+        "ignored_lesions": len(matches.ignored_lesions),
+        "marks": {kind: int((matches.outcome == kind).sum()) for kind in ("hit", "repeat", "false", "ignored")},
+        **_froc(evaluation),
+        "thresholds": {rate: value if np.isfinite(value) else None for rate, value in thresholds.items()},
+        "bootstrap_samples": len(evaluation.draws),
+        "notes": evaluation.notes,
+        "variants": [_froc(variant) for variant in _variants(evaluation)],
+        "areas": {
+            name: asdict(fraction_estimate(value, samples[~np.isnan(samples)], diseased))
+            for name, (value, samples) in area_figures(evaluation).items()
+        },
+        "localisation": _localisation(evaluation),
+        "subgroups": records(groups),
+    }
+
+
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """The rows of a table as JSON data, with None for what is missing."""
+    return json.loads(table.to_json(orient="records", double_precision=15))
+
+
+def _froc(evaluation: Evaluation) -> dict[str, Any]:
+    estimates = evaluation.estimates()
+    return {
+        "unit": evaluation.unit,
+        "volumes": evaluation.volumes,
+        "targets": len(evaluation.curve.lesion_scores),
+        "false_positives_per": evaluation.rate_unit,
+        "denominator": float(evaluation.curve.volumes),
+        "sensitivity": {f"{rate:g}": value for rate, value in evaluation.sensitivity.items()},
+        "mean_sensitivity": evaluation.mean_sensitivity,
+        "partial_area": evaluation.partial_area,
+        "intervals": {name: [each.low, each.high] for name, each in estimates.items() if each.low is not None},
+        "max_fps": float(evaluation.curve.fps[-1]),
+        "max_sensitivity": float(evaluation.curve.sensitivities[-1]),
+    }
+
+
+def _variants(evaluation: Evaluation) -> list[Evaluation]:
+    """The other ways of counting that these cases allow."""
+    matches = evaluation.matches
+    units = [unit for unit in UNITS if unit != "breast" or matches.breast is not None]
+    differs = (matches.scored & matches.positive).any() and (matches.scored & ~matches.positive).any()
+    variants = (evaluation.variant(*way) for way in product(units, VOLUME_SETS if differs else VOLUME_SETS[:1]))
+    return [variant for variant in variants if variant is not evaluation]
+
+
+def _localisation(evaluation: Evaluation) -> dict[str, Any]:
+    """Median, mean and quartiles over the lesions found at the highest rate."""
+    fits = localisation(evaluation.matches, evaluation.threshold(max(evaluation.fps)))
+    spreads = {
+        name: {"median": values.median(), "mean": values.mean(), "quartiles": values.quantile([0.25, 0.75]).tolist()}
+        for name, values in fits.items()
+        if len(values) and values.notna().all()
+    }
+    return {"at_fps": max(evaluation.fps), "lesions": len(fits), **spreads}

@@ -1,0 +1,123 @@
+"""Cuts the slices around a finding into small pictures. Every position is in stored pixels."""
+
+import base64
+import io
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+from tqdm import tqdm
+
+from monai_dbt.core.boxes import boxes_from_table
+from monai_dbt.core.dataset import Case
+from monai_dbt.core.errors import InputError
+from monai_dbt.core.explanation import Explanation
+from monai_dbt.detectors.base import Detector
+from monai_dbt.io import VolumeSource, open_case
+from monai_dbt.reporting.gallery import Finding, Row
+from monai_dbt.reporting.overlays import Edges, edges_of, overlay_images
+
+logger = logging.getLogger(__name__)
+
+SLICES_AROUND = 5
+CROP_PIXELS, OVERVIEW_PIXELS = 320, 240
+MIN_FIELD_MM, FIELD_PER_BOX = 40.0, 2.5
+
+
+class Region(NamedTuple):
+    """A rectangle of stored pixels."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+
+
+@dataclass(eq=False)
+class Picture:
+    """A finding with its images as ``data:`` addresses. Without ``region``, its image could not be read."""
+
+    finding: Finding
+    region: Region | None = None
+    shape: tuple[int, int, int] = (0, 0, 0)
+    spacing: tuple[float, float, float] = (1.0, 1.0, 1.0)
+    measured: bool = False  #: the pixel size is known, not assumed
+    opening: int = 0  #: the slice shown first
+    slices: dict[int, str] = field(default_factory=dict)
+    overview: str = ""
+    overlays: dict[str, str] = field(default_factory=dict)
+    edges: Edges = field(default_factory=dict)
+
+
+def take_pictures(
+    findings: Sequence[Finding], cases: Iterable[Case], detector: Detector | None = None
+) -> list[Picture]:
+    """A picture for each finding, reading only the slices shown. A ``detector`` adds its explanation of each mark."""
+    pictures = [Picture(finding) for finding in findings]
+    wanted = {finding.case for finding in findings}
+    unreadable = []
+    for case in tqdm([c for c in cases if c.id in wanted], "Pictures", unit="case", delay=3, leave=False):
+        try:
+            source = open_case(case)
+            for picture in pictures:
+                if picture.finding.case == case.id:
+                    _take(picture, source)
+                    if detector and picture.finding.mark:
+                        _add_explanation(picture, detector.explain(case, picture.finding.mark))
+        except (InputError, OSError) as error:
+            unreadable.append(error)
+    if unreadable:
+        logger.warning(f"The report lacks pictures of {len(unreadable):,} cases. The first: {unreadable[0]}")
+    return pictures
+
+
+def region_around(rows: Sequence[Row], shape: tuple[int, int, int], spacing: tuple[float, float, float]) -> Region:
+    """A region that is square in millimetres, shows the boxes with their surroundings, and stays inside the image."""
+    boxes, pixel, size = boxes_from_table(pd.DataFrame(rows)), np.array(spacing[1:]), np.array(shape[1:])
+    low, high = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
+    field_mm = max(MIN_FIELD_MM, FIELD_PER_BOX * ((high - low) * pixel).max())
+    sides = np.minimum(np.ceil(field_mm / pixel), size)
+    corner = ((low + high - sides) / 2).round().clip(0, size - sides)
+    return Region(int(corner[1]), int(corner[0]), int(sides[1]), int(sides[0]))
+
+
+def _take(picture: Picture, source: VolumeSource) -> None:
+    rows, (depth, height, width) = [row for row in (picture.finding.mark, picture.finding.lesion) if row], source.shape
+    region = region_around(rows, source.shape, source.spacing)
+    centres = [int(np.clip(round(row["slice"]), 0, depth - 1)) for row in rows]
+    shown = sorted({*range(max(centres[0] - SLICES_AROUND, 0), min(centres[0] + SLICES_AROUND + 1, depth)), *centres})
+    volume = source.read(shown, reduce=int(max(np.log2(max(region.width, region.height) / CROP_PIXELS), 0)))
+    factor = volume.spacing[1] / source.spacing[1]
+    for i, index in enumerate(shown):
+        image = Image.fromarray((volume.windowed(i) * 255).round().astype(np.uint8))
+        picture.slices[index] = _address(_cut(image, region, factor, CROP_PIXELS), "jpeg", quality=82)
+        if index == centres[0]:
+            picture.overview = _address(_cut(image, Region(0, 0, width, height), factor, OVERVIEW_PIXELS), "jpeg")
+    picture.region, picture.opening = region, centres[0]
+    picture.shape, picture.spacing, picture.measured = source.shape, source.spacing, source.pixel_source != "assumed"
+
+
+def _add_explanation(picture: Picture, explanation: Explanation | None) -> None:
+    if explanation and picture.region:
+        overlays = overlay_images(explanation, *picture.region)
+        picture.overlays = {name: _address(image, "png") for name, image in overlays.items()}
+        picture.edges = edges_of(explanation)
+
+
+def _cut(image: Image.Image, region: Region, factor: float, most: int) -> Image.Image:
+    """The region of a slice whose pixel ``i`` lies on stored pixel ``i * factor``, with no side above ``most``."""
+    x, y, width, height = region
+    box = ((np.array([x, y, x + width, y + height]) - 0.5) / factor + 0.5).clip(0, image.size * 2)
+    shrink = min(1, most / max(width, height))
+    size = (max(round(width * shrink), 1), max(round(height * shrink), 1))
+    return image.resize(size, Image.Resampling.BILINEAR, tuple(box))
+
+
+def _address(image: Image.Image, kind: str, **options: Any) -> str:
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -1,0 +1,93 @@
+"""Tables of sensitivities for a paper: Markdown and LaTeX, in percent, with users' text escaped."""
+
+import re
+from collections.abc import Mapping
+
+import pandas as pd
+
+from monai_dbt.metrics.evaluation import Evaluation
+
+_TITLES = {"name": "", "fold": "Fold", "mean_sensitivity": "Mean", "partial_area": "Partial area", "p": "p"}
+_LATEX = str.maketrans(
+    {sign: "\\" + sign for sign in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "[": "{[}", "*": "{*}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
+)
+
+
+def as_text(table: pd.DataFrame) -> pd.DataFrame:
+    """The cells to print. The first column names the rows; ``p`` is a p-value and the others are fractions.
+
+    Columns ``NAME_low`` and ``NAME_high`` are folded into the cells of ``NAME``.
+    """
+    label, *columns = table.columns
+    text = {_TITLES[label]: table[label].astype(str)}
+    for column in columns:
+        if column.endswith(("_low", "_high")):
+            continue
+        cells = table[column].map(p_text if column == "p" else percent, na_action="ignore").astype(object)
+        if f"{column}_low" in table:
+            cells += " (" + table[f"{column}_low"].map(percent) + " to " + table[f"{column}_high"].map(percent) + ")"
+        text[_TITLES.get(column, f"{column} FP")] = cells.fillna("")
+    return pd.DataFrame(text)
+
+
+def percent(fraction: float) -> str:
+    """``0.1234`` as ``12.3``."""
+    return f"{100 * fraction:.1f}"
+
+
+def p_text(p: float) -> str:
+    """A p-value to three decimals."""
+    return "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def markdown_table(text: pd.DataFrame, caption: str) -> str:
+    """A table of ``as_text`` under its caption, padded so that it also reads in a terminal."""
+    rows = [[_markdown(cell) for cell in row] for row in [text.columns, *text.to_numpy()]]
+    first, *widths = (max(3, *map(len, column)) for column in zip(*rows, strict=True))
+    rows.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in widths)])
+    lines = (" | ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows)
+    return f"{_markdown(caption)}\n\n" + "".join(f"| {line} |\n" for line in lines)
+
+
+def latex_table(text: pd.DataFrame, caption: str) -> str:
+    """A table of ``as_text`` as a float that needs the ``booktabs`` package."""
+    head, *body = (" & ".join(map(_latex, row)) + r" \\" for row in [text.columns, *text.to_numpy()])
+    tabular = [rf"\begin{{tabular}}{{l{'r' * (text.shape[1] - 1)}}}", r"\toprule", head, r"\midrule", *body]
+    opening = [r"\begin{table}", r"\centering\small", rf"\caption{{{_latex(caption)}}}"]
+    return "\n".join([*opening, *tabular, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
+
+
+def caption_of(summary: Mapping[str, object]) -> str:
+    """What a table's figures are, from the content of a ``metrics.json``."""
+    counted = "" if summary["volumes"] == "all" else " with lesions"
+    return (
+        f"Sensitivity per {summary['unit']} in % at false positives (FP) per {summary['false_positives_per']}{counted}, "
+        f"on {summary['dataset']} ({summary['scope']}; {summary['cases']:,} cases, {summary['lesions']:,} lesions), "
+        f"hit rule {summary['rule']}."
+    )
+
+
+def evaluation_text(evaluation: Evaluation) -> str:
+    """The main figures and the notes, for a terminal or a log."""
+    matches, estimates = evaluation.matches, evaluation.estimates()
+    counted = "" if evaluation.volumes == "all" else " with lesions"
+    lines = [
+        f"Cases: {len(matches.cases):,} ({matches.scope}). Lesions: {len(matches.lesions):,}. Hit rule: {matches.rule}.",
+        f"Sensitivity per {evaluation.unit} at false positives per {evaluation.rate_unit}{counted}:",
+    ]
+    for name in (*(f"{rate:g}" for rate in evaluation.fps), "mean_sensitivity"):
+        each = estimates[name]
+        interval = "" if each.low is None else f"  (95% interval {each.low:.3f} to {each.high:.3f})"
+        lines.append(f"{name.removesuffix('_sensitivity'):>8}  {each.value:.3f}{interval}")
+    return "\n".join([*lines, *(f"Note: {note}" for note in evaluation.notes)])
+
+
+def _markdown(text: str) -> str:
+    """Escapes what would be markup. An underscore inside a word and a ``<`` before a digit are not."""
+    return re.sub(r"[\\`*|\[\]&$~]|<(?!\d)|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
+
+
+def _latex(text: str) -> str:
+    return " ".join(text.split()).translate(_LATEX)
