@@ -18,3 +18,5 @@ from .volumes import read_volume as read_volume
 from .coco import import_coco as import_coco
 from .coco import read_coco_cases as read_coco_cases
 from .coco import read_coco_results as read_coco_results
+from .projections import read_projections as read_projections
+from .projection_headers import read_exam as read_exam

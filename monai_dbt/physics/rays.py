@@ -6,14 +6,13 @@ distance-driven model), which becomes linear interpolation where the target is t
 """
 
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import numpy as np
 
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.geometry import Geometry, Grid
-from monai_dbt.core.threads import thread_budget
+from monai_dbt.core.threads import map_in_threads
 
 
 def project(layers: Iterable[np.ndarray], grid: Grid, geometry: Geometry) -> np.ndarray:
@@ -34,7 +33,7 @@ def project(layers: Iterable[np.ndarray], grid: Grid, geometry: Geometry) -> np.
     return views
 
 
-def shift_and_add(views: np.ndarray, geometry: Geometry, grid: Grid, threads: int | None = None) -> np.ndarray:
+def shift_and_add(views: np.ndarray, geometry: Geometry, grid: Grid) -> np.ndarray:
     """Plain backprojection of any (views, rows, columns) images onto ``grid``: float32 (Z, Y, X).
 
     A voxel is the mean over the views that see it, and 0 where none does. For binned images pass
@@ -49,8 +48,7 @@ def shift_and_add(views: np.ndarray, geometry: Geometry, grid: Grid, threads: in
     def fill(index: int) -> None:
         volume[index] = focus_on_slice(images, geometry, grid, index)
 
-    with ThreadPoolExecutor(threads or thread_budget()) as pool:
-        list(pool.map(fill, range(grid.shape[0])))
+    map_in_threads(fill, range(grid.shape[0]))
     return volume
 
 
@@ -64,6 +62,13 @@ def focus_on_slice(views: Sequence[np.ndarray], geometry: Geometry, grid: Grid, 
     rows, columns = (((at >= 0) & (at < size)) for at, size in zip(centres, geometry.shape, strict=True))
     _divide_by_views(total, rows, columns)
     return total
+
+
+def enlarge(image: np.ndarray, factor: int, shape: tuple[int, ...]) -> np.ndarray:
+    """Undo a binning by ``factor`` with linear interpolation: float32 of ``shape``."""
+    enlarged = np.zeros(shape, np.float32)
+    _add_resampled(np.ascontiguousarray(image, np.float32), np.zeros(2), np.full(2, 1 / factor), enlarged, True)
+    return enlarged
 
 
 def _shadows(height: float, grid: Grid, geometry: Geometry) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,97 @@
+"""One simulated patient: her breast, its scan, the reconstructed volume and the boxes of her masses."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from monai_dbt.core.errors import InputError
+from monai_dbt.core.geometry import Grid, Projections, System, get_system
+from monai_dbt.data.cohort_settings import GLANDULAR_FRACTIONS, CohortSettings, get_settings
+from monai_dbt.physics.fbp import reconstruct
+from monai_dbt.physics.masses import MASS_SHAPES, Mass
+from monai_dbt.physics.phantom import Breast
+from monai_dbt.physics.scanner import scan_breast
+
+SLICE_MM = 1.0
+PIXEL_RANGE_MM = (0.07, 1.0)
+_SIZE_SPREAD = 0.35  # The standard deviation of the logarithm of a mass's size.
+
+
+@dataclass(frozen=True, eq=False)
+class SimulatedCase:
+    """``volume`` is (Z, Y, X) uint16 on ``grid``. ``facts`` and ``lesions`` hold columns of the dataset's tables."""
+
+    volume: np.ndarray
+    grid: Grid
+    projections: Projections
+    facts: dict[str, Any]
+    lesions: list[dict[str, Any]]
+
+
+def simulate_case(
+    seed: int | tuple[int, ...],
+    with_mass: bool = True,
+    system: str | System = "hologic",
+    pixel_mm: float = 0.4,
+    settings: str | CohortSettings = "default",
+) -> SimulatedCase:
+    """Simulate one case in memory. A seed gives the same breast on any system, at any pixel size, mass or no mass."""
+    system, settings = get_system(system), get_settings(settings)
+    require_pixel_size(pixel_mm)
+    anatomy, disease, exposure = np.random.default_rng(seed).spawn(3)
+    view = str(anatomy.choice(["lcc", "rcc", "lmlo", "rmlo"]))
+    density = str(anatomy.choice(list(GLANDULAR_FRACTIONS), p=settings.density_shares))
+    fraction = anatomy.uniform(*GLANDULAR_FRACTIONS[density])
+    breast = Breast(anatomy, view[1:], fraction, settings.breast_scale)
+    if with_mass:
+        _add_masses(breast, disease, settings)
+
+    projections = scan_breast(breast, system, pixel_mm, exposure, "left" if view[0] == "l" else "right")
+    spacing = (SLICE_MM, pixel_mm, pixel_mm)
+    slices, rows, columns = (math.ceil(mm / step) for mm, step in zip(breast.outline.extent, spacing, strict=True))
+    grid = projections.geometry.volume_grid((slices, rows, columns), spacing)
+    facts = {
+        "view": view,
+        "density": density,
+        "glandular_fraction": round(fraction, 3),
+        "thickness_mm": breast.outline.thickness,
+    }
+    lesions = [_lesion(mass, grid, mirrored=view[0] == "r") for mass in breast.masses]
+    return SimulatedCase(reconstruct(projections, grid), grid, projections, facts, lesions)
+
+
+def require_pixel_size(pixel_mm: float) -> None:
+    """Refuse a pixel size outside ``PIXEL_RANGE_MM``."""
+    if not PIXEL_RANGE_MM[0] <= pixel_mm <= PIXEL_RANGE_MM[1]:
+        raise InputError("the pixel size must lie between {} and {} mm, not {}".format(*PIXEL_RANGE_MM, pixel_mm))
+
+
+def _add_masses(breast: Breast, rng: np.random.Generator, settings: CohortSettings) -> None:
+    quantiles = ndtr(np.log(np.divide(settings.mass_range_mm, settings.median_mass_mm)) / _SIZE_SPREAD)
+    for _ in range(1 + (rng.random() < settings.second_mass)):
+        size = settings.median_mass_mm * math.exp(_SIZE_SPREAD * ndtri(rng.uniform(*quantiles)))
+        shape, obscured = str(rng.choice(MASS_SHAPES)), rng.random() < settings.obscured
+        while breast.add_mass(rng, shape, size, obscured) is None and size > 2:
+            size *= 0.8  # A thin breast has no room for a large mass.
+
+
+def _lesion(mass: Mass, grid: Grid, mirrored: bool) -> dict[str, Any]:
+    bounds = mass.body.bounds()
+    in_grid = bounds * (1, 1, -1 if mirrored else 1) - (0, *grid.corner[1:])
+    low, high = np.sort(in_grid, axis=0) / grid.spacing
+    (_, y, x), (depth, height, width) = np.round(low).astype(int), (np.round(high) - np.round(low)).astype(int)
+    return {
+        "x": int(x),
+        "y": int(y),
+        "width": int(width),
+        "height": int(height),
+        "slice": int((low[0] + high[0]) / 2),
+        "depth": int(depth),
+        "kind": "mass",
+        "shape": mass.shape,
+        "size_mm": round(float(np.sqrt(np.ptp(bounds, axis=0)[1:].prod())), 1),
+        "obscured": mass.obscured,
+    }
