@@ -27,8 +27,11 @@ CELL_MM, SIGMAS_MM, SKIN_MM = 0.8, (2.5, 4.0, 6.4), 5.0
 def exponent(image, pixel_mm):
     """The slope of the mean power spectrum of regions wholly within the breast; NaN if there is none."""
     side = round(REGION_MM / pixel_mm)
-    regions = np.lib.stride_tricks.sliding_window_view(image, (side, side))[:: side // 2, :: side // 2]
-    regions = regions[regions.min(axis=(2, 3)) > 0.02]
+    regions, tissue = (
+        np.lib.stride_tricks.sliding_window_view(each, (side, side))[:: side // 2, :: side // 2]
+        for each in (image, ndimage.binary_fill_holes(image > 0.02))
+    )
+    regions = regions[tissue.all(axis=(2, 3))]
     if not len(regions):
         return np.nan
     window = np.outer(np.hanning(side), np.hanning(side))
@@ -40,15 +43,17 @@ def exponent(image, pixel_mm):
 
 
 def blobs(volume, pixel_mm):
-    """Peaks of differences of Gaussians at three sizes, away from the skin: slice, row, column and score."""
+    """Peaks of differences of Gaussians at three sizes, away from skin and frame: slice, row, column and score."""
     factor = round(CELL_MM / pixel_mm)
     slices, rows, columns = volume.shape[0], volume.shape[1] // factor, volume.shape[2] // factor
     small = volume[:, : rows * factor, : columns * factor].reshape(slices, rows, factor, columns, factor).mean((2, 4))
     tissue = ndimage.binary_fill_holes(small.mean(axis=0) > 0.02)
-    small = np.where(tissue, small, np.median(small[:, tissue])) / small[:, tissue].std()
+    small = np.where(tissue, small, np.median(small[:, tissue]))
     small = ndimage.uniform_filter1d(small, 5, axis=0)
     blurred = [ndimage.gaussian_filter(small, mm / CELL_MM, axes=(1, 2)) for mm in (*SIGMAS_MM, 1.6 * SIGMAS_MM[-1])]
-    response = (-np.diff(blurred, axis=0)).max(axis=0) * (ndimage.distance_transform_edt(tissue, CELL_MM) > SKIN_MM)
+    inner = ndimage.distance_transform_edt(np.pad(tissue, 1), CELL_MM)[1:-1, 1:-1] > SKIN_MM
+    bands = -np.diff(blurred, axis=0)
+    response = bands.max(axis=0) * inner / np.abs(bands[..., inner]).mean()  # Comparable across cases.
     best = response.max(axis=0)  # One mark for each position, on its strongest slice.
     row, column = np.nonzero((best == ndimage.maximum_filter(best, 13)) & (best > 0))
     z = response.argmax(axis=0)[row, column]

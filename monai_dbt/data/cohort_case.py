@@ -79,7 +79,7 @@ def _add_masses(breast: Breast, rng: np.random.Generator, settings: CohortSettin
 
 
 def _lesion(mass: Mass, grid: Grid, mirrored: bool) -> dict[str, Any]:
-    bounds = mass.body.bounds()
+    bounds = mass.body.bounds
     in_grid = bounds * (1, 1, -1 if mirrored else 1) - (0, *grid.corner[1:])
     low, high = np.sort(in_grid, axis=0) / grid.spacing
     (_, y, x), (depth, height, width) = np.round(low).astype(int), (np.round(high) - np.round(low)).astype(int)

@@ -22,7 +22,7 @@ class CohortSettings:
     second_mass: float = 0.2
     median_mass_mm: float = 16.0
     mass_range_mm: tuple[float, float] = (8.0, 30.0)
-    obscured: float = 0.25
+    obscured: float = 0.3
     density_shares: tuple[float, float, float, float] = (0.1, 0.4, 0.4, 0.1)
     split_shares: tuple[float, float, float] = (0.6, 0.15, 0.25)
     breast_scale: float = 1.0
@@ -35,8 +35,8 @@ class CohortSettings:
             shares = getattr(self, name)
             if len(shares) != count or min(shares) < 0 or not abs(sum(shares) - 1) < 1e-6:
                 raise InputError(f"{name} must be {count} shares that add up to 1, not {shares}")
-        if not 0.3 <= self.breast_scale <= 1.3:
-            raise InputError(f"breast_scale must lie between 0.3 and 1.3, not {self.breast_scale}")
+        if not 0.3 <= self.breast_scale <= 1:
+            raise InputError(f"breast_scale must lie between 0.3 and 1, not {self.breast_scale}")
         if not 2 <= self.mass_range_mm[0] <= self.median_mass_mm <= self.mass_range_mm[1] <= 50:
             raise InputError(
                 f"mass_range_mm {self.mass_range_mm} must lie within 2 to 50 mm and hold median_mass_mm, "
@@ -46,7 +46,7 @@ class CohortSettings:
 
 COHORT_PRESETS = {
     "default": CohortSettings(),
-    "tiny": CohortSettings(median_mass_mm=8.0, mass_range_mm=(6.0, 10.0), obscured=0.0, breast_scale=0.36),
+    "tiny": CohortSettings(median_mass_mm=9.0, mass_range_mm=(7.0, 11.0), obscured=0.0, breast_scale=0.36),
     "hard": CohortSettings(
         median_mass_mm=9.0, mass_range_mm=(5.0, 18.0), obscured=0.6, density_shares=(0.0, 0.2, 0.5, 0.3)
     ),

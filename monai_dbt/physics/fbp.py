@@ -17,6 +17,7 @@ STORED_BITS = 12
 FAT_LEVEL = 1200  # The stored value of the breast's background; air is 0.
 WINDOW = (600, 3000)  # The stored values to show as black and white.
 _GAIN = 2000.0  # Stored values for one unit of the filtered line integral.
+_FINEST_MM = 0.3  # Along the source's path, finer detail is mostly noise that the ramp would amplify.
 _FAT_QUANTILE = 0.1
 _RIM_MM = 28.0  # This far from the skin line a compressed breast has reached its full thickness.
 _BROAD_MM, _BROAD_SHARE = 12.0, 0.55  # What counts as broad contrast, and how much of it is removed.
@@ -75,7 +76,7 @@ def ramp_response(geometry: Geometry, thickness_mm: float, pixel_mm: float) -> n
     frequency = np.fft.rfftfreq(2 * scipy.fft.next_fast_len(geometry.shape[0], real=True), geometry.pitch_mm)
     ramp = frequency * thickness_mm * np.radians(np.ptp(geometry.angles_deg))
     rising = np.sqrt((1 + ramp**2) / (1 + (ramp / len(geometry.angles_deg)) ** 2))
-    cutoff = 1 / max(pixel_mm, geometry.pitch_mm)
+    cutoff = 1 / max(pixel_mm, geometry.pitch_mm, _FINEST_MM)
     return (rising * np.cos(np.pi / 2 * np.minimum(frequency / cutoff, 1)) ** 2).astype(np.float32)
 
 

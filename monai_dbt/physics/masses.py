@@ -12,7 +12,7 @@ from monai_dbt.physics.solids import Ellipsoids, paint_tubes, tubes_along
 # For each shape: how many lobes it has, their radii and their distances from the centre, in radii of the core.
 _LOBES = {
     "round": (5, (0.75, 0.9), (0.15, 0.35)),
-    "lobulated": (9, (0.5, 0.75), (0.45, 0.8)),
+    "lobulated": (9, (0.45, 0.7), (0.55, 0.85)),
     "spiculated": (30, (0.2, 0.45), (0.6, 0.95)),
 }
 MASS_SHAPES = tuple(_LOBES)
@@ -20,7 +20,7 @@ MASS_SHAPES = tuple(_LOBES)
 
 @dataclass(frozen=True, eq=False)
 class Mass:
-    """One mass. Its box is ``body.bounds()``; the spicules reach beyond it."""
+    """One mass. Its box is ``body.bounds``; the spicules reach beyond it."""
 
     shape: str
     body: Ellipsoids
@@ -47,7 +47,7 @@ def grow_mass(rng: np.random.Generator, shape: str, size_mm: float, max_depth_mm
     oval = Rotation.from_euler("x", rng.uniform(0, np.pi)).as_matrix() * (1, stretch, 1 / stretch)  # Turns about z.
     unit = Ellipsoids(centres @ oval.T, oval * np.r_[1, rng.uniform(*radii, lobes)][:, None, None])
 
-    low, high = unit.bounds()
+    low, high = unit.bounds
     sides = high - low
     depth = min(size_mm * rng.uniform(0.85, 1.05), max_depth_mm)  # Compression flattens it a little.
     scale = np.array([depth / sides[0], *[size_mm / np.sqrt(sides[1] * sides[2])] * 2])
@@ -60,10 +60,10 @@ def grow_mass(rng: np.random.Generator, shape: str, size_mm: float, max_depth_mm
 def _spicules(rng: np.random.Generator, radii: np.ndarray) -> np.ndarray:
     """Tapering rays from just under the surface, most of them near the plane of compression."""
     count, steps, radius = rng.integers(25, 50), 8, float(radii[1:].mean())
-    directions = _directions(rng, count, flatten=0.5)
-    lengths = (4 + 0.7 * radius) * rng.uniform(0.6, 1.7, count)
+    directions = _directions(rng, count, flatten=0.4)
+    lengths = (5 + 0.9 * radius) * rng.uniform(0.6, 1.7, count)
     paths = wander(rng, 0.6 * radii * directions, radii * directions, lengths, steps, 0.12)
-    widths = (0.55 + 0.05 * radius) * rng.uniform(0.6, 1.3, (count, 1)) * np.linspace(1, 0.25, steps)
+    widths = (0.7 + 0.06 * radius) * rng.uniform(0.6, 1.3, (count, 1)) * np.linspace(1, 0.25, steps)
     return tubes_along(paths, widths, tissues.MASS)
 
 

@@ -17,8 +17,9 @@ from monai_dbt.physics.texture import Texture
 
 _SURVEY_MM = 2.5  # The coarse grid on which density is set and masses are placed.
 _LOBULE_LIMIT = 1.5  # In radii: how far a fat lobule can claim space from its neighbours.
-_OBSCURING_SHARE = 0.3  # A mass is obscured where at least this much of the tissue around it is gland.
+_OBSCURING_SHARE = 0.25  # A mass is obscured where at least this much of the tissue around it is gland.
 _DENSEST = 0.7
+_MM3_PER_ISLAND = 1.4e5
 _SKIN_MM = 1.3
 
 
@@ -34,12 +35,14 @@ class Breast:
         self.outline = outline = Outline(rng, view, float(thickness), scale)
         self.masses: list[Mass] = []
         self._focus = outline.nipple + np.array([0, 0, 0.35 * outline.length])  # The tissue's grain converges here.
-        self._clouds = Texture(rng, 1.5, rng.uniform(14, 28), 3.6)
-        self._grain = Texture(rng, 0.45, rng.uniform(3.5, 6), 3.0)
+        cells = 128 if scale > 0.5 else 64
+        self._clouds = Texture(rng, cells, 1.5, rng.uniform(14, 28), 3.6)
+        self._grain = Texture(rng, cells, 0.45, rng.uniform(3.5, 6), 3.0)
         self._lobules = self._grow_lobules(rng)
         self._fibres = grow_fibres(rng, outline)
         self._nipple = Ellipsoids(outline.nipple[None], np.diag(rng.uniform((4, 4, 2), (6, 6, 4.5)) * scale**0.5)[None])
         self._gland_centre = outline.nipple[1:] + outline.length * rng.normal((-0.08, -0.38), (0.15, 0.06))
+        self._islands = self._grow_islands(rng)
 
         depth, rows, columns = outline.extent
         spans = ((0, depth), (-rows / 2, rows / 2), (0, columns))
@@ -55,12 +58,12 @@ class Breast:
     def add_mass(self, rng: np.random.Generator, shape: str, size_mm: float, obscured: bool) -> Mass | None:
         """Put a mass within gland, or clear of most of it, as far as this breast allows. None if there is no room."""
         mass = grow_mass(rng, shape, size_mm, 0.55 * self.outline.thickness)
-        half = mass.body.bounds()[1]
+        half = mass.body.bounds[1]
         points = np.stack(np.meshgrid(*self._survey, indexing="ij"), axis=-1) + rng.uniform(-0.5, 0.5, 3) * _SURVEY_MM
         room = self._under_skin > 0.8 * half.max() + 4
         room &= (np.abs(points - np.multiply(self.outline.extent, (0.5, 0, 0.5))) + half + 2 < self._half_box).all(-1)
         for other in self.masses:  # Apart even when seen from above, so that a mark is never ambiguous.
-            low, high = other.body.bounds()
+            low, high = other.body.bounds
             room &= ((points + half + 4 < low) | (points - half - 4 > high))[..., 1:].any(axis=-1)
         if not room.any():
             return None
@@ -69,8 +72,8 @@ class Breast:
         if obscured:
             suitable = around >= min(_OBSCURING_SHARE, np.quantile(around, 0.9))
         else:
-            suitable = around <= max(_OBSCURING_SHARE, np.quantile(around, 0.1))
-        odds = suitable * (around.astype(float) + 0.1)  # Masses arise in or near gland.
+            suitable = around <= max(_OBSCURING_SHARE, np.quantile(around, 0.25))
+        odds = suitable * (around.astype(float) + 0.02)  # Masses arise in or near gland.
         chosen = rng.choice(len(odds), p=odds / odds.sum())
         self.masses.append(mass.moved(points[room][chosen], bool(around[chosen] >= _OBSCURING_SHARE)))
         return self.masses[-1]
@@ -90,6 +93,20 @@ class Breast:
     @property
     def _half_box(self) -> np.ndarray:
         return np.divide(self.outline.extent, 2)
+
+    def _grow_islands(self, rng: np.random.Generator) -> list[Ellipsoids]:
+        """Patches of gland as large as masses, but laced with fat and without a margin."""
+        outline = self.outline
+        count = rng.poisson(np.prod(outline.extent) / _MM3_PER_ISLAND)
+        middle = (outline.thickness / 2, *self._gland_centre)
+        centres = rng.normal(
+            middle, (0.13 * outline.thickness, 0.42 * outline.length, 0.2 * outline.length), (count, 3)
+        )
+        radii = rng.uniform((6, 3.5, 4), (11, 7, 8), (count, 3, 3))
+        return [
+            Ellipsoids(centre + rng.normal(0, 3, (3, 3)), parts[:, None] * np.eye(3))
+            for centre, parts in zip(centres, radii, strict=True)
+        ]
 
     def _grow_lobules(self, rng: np.random.Generator) -> Ellipsoids:
         """Ellipsoids that point at the nipple. Each point belongs to the nearest; ligaments run where two meet."""
@@ -130,6 +147,8 @@ class _Plan:
         breast = self._breast
         found = breast._lobules.nearest_two(z, self._y, self._x, _LOBULE_LIMIT)
         clouds = breast._clouds.sample(z, self._cloud_points, self.ends)
+        for island in breast._islands:
+            island.paint(clouds, z, self._y, self._x, 3.5, 4.0)
         grain = breast._grain.sample(z, self._grain_points, self.ends)
         _score(found, clouds, grain, self._bias, self.inset, self.level(z), np.float32(breast.outline.rim), self.ends)
         return found

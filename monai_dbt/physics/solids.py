@@ -25,6 +25,7 @@ class Ellipsoids:
     def _forms(self) -> np.ndarray:
         return np.linalg.inv(self.axes @ self.axes.transpose(0, 2, 1))
 
+    @cached_property
     def bounds(self) -> np.ndarray:
         """(2, 3): the lowest and highest corner of the box around them all."""
         return np.stack([(self.centres - self.reach).min(axis=0), (self.centres + self.reach).max(axis=0)])
@@ -35,7 +36,7 @@ class Ellipsoids:
 
     def paint(self, layer: np.ndarray, z: float, y: np.ndarray, x: np.ndarray, value: float, edge_mm: float) -> None:
         """Replace the tissue of ``layer`` inside their union, whose surface fades over about ``edge_mm``."""
-        low, high = self.bounds() + np.array([[-edge_mm], [edge_mm]])
+        low, high = self.bounds + np.array([[-edge_mm], [edge_mm]])
         if low[0] < z < high[0]:
             rows, columns = (slice(*np.searchsorted(at, (low[i], high[i]))) for i, at in ((1, y), (2, x)))
             fade = edge_mm / float(self.reach.mean())

@@ -6,23 +6,29 @@ import scipy.fft
 
 
 class Texture:
-    """Periodic noise of unit variance, whose power falls as ``f ** -exponent`` for waves below ``longest_mm``."""
+    """Periodic noise of unit variance, whose power falls as ``f ** -exponent`` for waves below ``longest_mm``.
 
-    SHAPE = (32, 128, 128)  # Powers of two.
+    It repeats after ``cells``, a power of two, along each axis. A table a quarter as deep suffices, because each of
+    its planes is stored shifted by one more row than the one below.
+    """
 
-    def __init__(self, rng: np.random.Generator, cell_mm: float, longest_mm: float, exponent: float) -> None:
-        fz, fy = (np.fft.fftfreq(size).astype(np.float32) for size in self.SHAPE[:2])
-        squared = fz[:, None, None] ** 2 + fy[:, None] ** 2 + np.fft.rfftfreq(self.SHAPE[2]).astype(np.float32) ** 2
+    def __init__(
+        self, rng: np.random.Generator, cells: int, cell_mm: float, longest_mm: float, exponent: float
+    ) -> None:
+        shape = (cells // 4, cells, cells)
+        stored_fz, fy = (np.fft.fftfreq(size).astype(np.float32) for size in shape[:2])
+        fz = (stored_fz[:, None] - fy + 0.5) % 1 - 0.5
+        squared = (fz**2 + fy**2)[..., None] + np.fft.rfftfreq(cells).astype(np.float32) ** 2
         amplitude = (squared + (cell_mm / longest_mm) ** 2) ** (-exponent / 4) * np.exp(-6 * squared)
         white = rng.standard_normal((*squared.shape, 2), np.float32).view(np.complex64)[..., 0]
-        table = scipy.fft.irfftn(white * amplitude, self.SHAPE)
+        table = scipy.fft.irfftn(white * amplitude, shape)
         self._table = (table - table.mean()) / table.std()
         self._cell_mm = cell_mm
 
     def sample(self, z: float, points: np.ndarray, ends: np.ndarray) -> np.ndarray:
         """(Y, X) values at height ``z`` and (2, Y, X) positions in mm; 0 from column ``ends[row]`` on."""
         index, share = divmod(float(z) / self._cell_mm, 1)
-        below, above = (self._table[(int(index) + step) % self.SHAPE[0]] for step in (0, 1))
+        below, above = (np.roll(self._table[at % len(self._table)], at, 0) for at in (int(index), int(index) + 1))
         return _interpolate(below + (above - below) * share, points, np.float32(1 / self._cell_mm), ends)
 
 
