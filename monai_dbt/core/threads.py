@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from tqdm import tqdm
+
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -18,10 +20,15 @@ def thread_budget() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def map_in_threads(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
-    """``map`` within the thread budget. A call from one of its own workers adds no threads."""
+def map_in_threads(
+    function: Callable[[_Item], _Result], items: Sequence[_Item], progress: str | None = None
+) -> list[_Result]:
+    """``map`` within the thread budget; a call from one of its own workers adds no threads.
+
+    ``progress`` names a bar that appears when the work takes a while.
+    """
     workers = min(thread_budget(), len(items))
-    if workers < 2 or threading.current_thread().name.startswith(__name__):
-        return [function(item) for item in items]
-    with ThreadPoolExecutor(workers, thread_name_prefix=__name__) as pool:
-        return list(pool.map(function, items))
+    alone = workers < 2 or threading.current_thread().name.startswith(__name__)
+    with ThreadPoolExecutor(max(workers, 1), thread_name_prefix=__name__) as pool:
+        results = map(function, items) if alone else pool.map(function, items)
+        return list(tqdm(results, progress, len(items), leave=False, delay=2) if progress else results)

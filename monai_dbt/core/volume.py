@@ -34,14 +34,15 @@ class Volume:
         """Float32 in 0..1 with dense tissue bright: the whole volume, or only ``array[slices]``."""
         indices = np.arange(len(self.array))[slices]
         if indices.ndim == 0:
-            return self._slice_windows[indices](self.array[indices])
+            return self.slice_windows[indices](self.array[indices])
         grey = np.empty((len(indices), *self.array.shape[1:]), np.float32)
         for out, index in zip(grey, indices, strict=True):
-            out[:] = self._slice_windows[index](self.array[index])
+            out[:] = self.slice_windows[index](self.array[index])
         return grey
 
     @cached_property
-    def _slice_windows(self) -> tuple[Window, ...]:
+    def slice_windows(self) -> tuple[Window, ...]:
+        """A window with limits for each slice."""
         windows = self.windows * len(self.array) if len(self.windows) == 1 else self.windows
         if all(window.limits for window in windows):
             return windows

@@ -20,3 +20,8 @@ from .coco import read_coco_cases as read_coco_cases
 from .coco import read_coco_results as read_coco_results
 from .projections import read_projections as read_projections
 from .projection_headers import read_exam as read_exam
+from .bcs_dbt import import_bcs_dbt as import_bcs_dbt
+from .coco_export import export_coco as export_coco
+from .dbtex import export_dbtex as export_dbtex
+from .facts import describe_file as describe_file
+from .monai_reader import DBTReader as DBTReader

@@ -38,6 +38,10 @@ class _ArraySource(VolumeSource):
         if self._axes != (0, 1, 2):
             self.notes.append("The slices are not on the usual axis; the axis with the coarsest spacing was taken.")
 
+    def _place(self, affine: np.ndarray) -> None:
+        """Keep a file's affine, whose columns are in the order (x, y, z)."""
+        self.affine = affine[:, [*(2 - axis for axis in self._axes), 3]]
+
 
 def _axis_order(sizes: Sequence[int], steps: Sequence[float]) -> tuple[int, int, int]:
     """The axes that hold slices, rows and columns: as given, unless another axis is the short and coarse one."""
@@ -65,7 +69,7 @@ class NiftiSource(_ArraySource):
         unit = _MM_PER_UNIT.get(image.header.get_xyzt_units()[0], 1.0)
         steps = [step * unit for step in image.header.get_zooms()[: len(sizes)]]
         super().__init__(path, sizes[::-1], np.dtype(np.float32) if scaled else image.get_data_dtype(), steps[::-1])
-        self.affine = image.affine
+        self._place(np.diag([-unit, -unit, unit, 1]) @ image.affine)
         low, high = float(image.header["cal_min"]), float(image.header["cal_max"])
         if -np.inf < low < high < np.inf:
             self.windows = [Window((low, high))] * self.shape[0]
@@ -101,6 +105,11 @@ class ItkSource(_ArraySource):
         kind = "f" if name in ("float", "double") else "u" if name.startswith("unsigned") else "i"
         dtype = np.dtype(f"{kind}{self._io.GetComponentSize()}")
         super().__init__(path, [self._io.GetDimensions(a) for a in axes], dtype, [self._io.GetSpacing(a) for a in axes])
+        affine = np.eye(4)
+        for axis in axes:
+            affine[: len(axes), axis] = np.multiply(self._io.GetDirection(axis), self._io.GetSpacing(axis))
+            affine[axis, 3] = self._io.GetOrigin(axis)
+        self._place(affine)
 
     def _decode(self, indices: list[int], reduce: int) -> np.ndarray:
         return self._whole if indices == self.order else self._whole[indices]

@@ -16,11 +16,10 @@ from monai_dbt.core.dataset import Case
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.files import PathLike
 from monai_dbt.io.datasets import read_cases
-from monai_dbt.io.dicom.header import is_dicom, read_header
+from monai_dbt.io.dicom.header import is_dicom
 from monai_dbt.io.dicom.kinds import READABLE, Kind
 from monai_dbt.io.dicom.series import Item, group_series
 from monai_dbt.io.pictures import PICTURE_SUFFIXES, PictureSource, natural_order
-from monai_dbt.io.problems import reading
 from monai_dbt.io.volumes import image_suffix
 
 logger = logging.getLogger(__name__)
@@ -99,8 +98,7 @@ def _scan(paths: Sequence[Path]) -> list[_Found]:
         suffix = image_suffix(file)
         try:
             if is_dicom(file):
-                with reading(file):
-                    items.append(Item.of(read_header(file)))
+                items.append(Item.read(file))
             elif suffix in PICTURE_SUFFIXES and file not in named:
                 pictures.append(file)
             elif suffix or file in named:  # if it is damaged, it fails when it is opened
@@ -116,7 +114,8 @@ def _scan(paths: Sequence[Path]) -> list[_Found]:
 
 
 def _dicom_images(items: Sequence[Item], named: set[Path]) -> list[_Found]:
-    found, first_copy = [], {}
+    found = []
+    first_copy: dict[str, Path] = {}
     for group in group_series(items):
         item, files = group[0], tuple(item.path for item in group)
         entry = _Found(item.path if len(files) == 1 else item.path.parent, files)
@@ -126,16 +125,15 @@ def _dicom_images(items: Sequence[Item], named: set[Path]) -> list[_Found]:
         elif item.kind not in (Kind.VOLUME, Kind.SLICE):
             remedy = "; name the file itself to use it" if item.kind in READABLE else ""
             entry = replace(entry, status="skipped", reason=item.description + remedy)
-        elif item.instance and (first := first_copy.setdefault(item.instance, item.path)) != item.path:
-            if _same_bytes(first, item.path):
-                entry = replace(entry, status="skipped", reason=f"a copy of {first.parent.name}/{first.name}")
+        elif _is_copy(item.path, first := first_copy.setdefault(item.instance, item.path)):
+            entry = replace(entry, status="skipped", reason=f"a copy of {first.parent.name}/{first.name}")
         found.append(entry)
     return found
 
 
-def _same_bytes(first: Path, second: Path) -> bool:
+def _is_copy(file: Path, first: Path) -> bool:
     """Careless anonymisers give different images one SOPInstanceUID, so that alone does not prove a copy."""
-    return filecmp.cmp(first, second, shallow=False)
+    return file != first and filecmp.cmp(first, file, shallow=False)
 
 
 def _picture_images(files: Sequence[Path]) -> list[_Found]:

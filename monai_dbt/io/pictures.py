@@ -58,6 +58,11 @@ class PictureSource(VolumeSource):
         return array
 
 
+def as_picture(grey: np.ndarray) -> Image.Image:
+    """A windowed slice as an 8-bit picture."""
+    return Image.fromarray(np.rint(grey * 255).astype(np.uint8))
+
+
 def natural_order(path: Path) -> list[str | int]:
     """A sort key under which ``slice2`` comes before ``slice10``."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", str(path)))]

@@ -27,7 +27,8 @@ class VolumeSource(ABC):
 
     ``shape`` is (Z, Y, X) and ``spacing`` (z, y, x) in millimetres. ``files`` are all that the pixels come from.
     ``order`` lists the slices from one side of the breast to the other; it counts up unless a file stores its
-    frames out of order. ``notes`` says what is unusual about the file.
+    frames out of order. ``notes`` says what is unusual about the file. ``affine`` takes (slice, row, column, 1) to the
+    patient's left, back and head in millimetres, as viewers place the file; it is None where the file does not say.
     """
 
     format: str
@@ -51,6 +52,7 @@ class VolumeSource(ABC):
         self.dtype = dtype.newbyteorder("=")
         self.order = list(range(self.shape[0]))
         self.notes: list[str] = []
+        self.affine: np.ndarray | None = None
         self.windows = [Window()] * self.shape[0]
         pixel, self.pixel_source = choose_pixel_spacing(pixel_steps, self.shape[1:], None)
         step, self.slice_source = choose_slice_spacing(slice_steps, None)
@@ -100,6 +102,11 @@ class VolumeSource(ABC):
             yield part
         if not varies:
             raise self._blank()
+
+    def require_content(self) -> None:
+        """Decode every slice, a few at a time, and raise ``InputError`` if one is damaged or all are blank."""
+        for _ in self.chunks():
+            pass
 
     def _indices(self, slices: Slices) -> list[int]:
         try:

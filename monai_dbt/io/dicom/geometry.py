@@ -13,7 +13,7 @@ _SAME_PLACE_MM = 1e-3
 
 def depths(frames: Sequence[Frame]) -> np.ndarray | None:
     """Each frame's position along the slice normal in mm; None where positions are absent or all coincide."""
-    positions = [header.numbers("PlanePositionSequence", "ImagePositionPatient", frame) for header, frame in frames]
+    positions = _positions(frames)
     if len(frames) < 2 or any(len(position) != 3 for position in positions):
         return None
     header, frame = frames[0]
@@ -50,3 +50,23 @@ def pixel_steps(frame: Frame) -> list[tuple[float, float]]:
     factor = max([1.0, *header.numbers("XRayGeometrySequence", "EstimatedRadiographicMagnificationFactor", index)])
     offered = [[] if patient == detector else patient, [step / factor for step in detector]]
     return [(steps[0], steps[-1]) for steps in offered if steps]
+
+
+def patient_affine(frames: Sequence[Frame]) -> np.ndarray | None:
+    """The map from (slice, row, column, 1) to patient coordinates; None unless the frames form an even grid."""
+    header, frame = frames[len(frames) // 2]
+    cosines = np.array(header.numbers("PlaneOrientationSequence", "ImageOrientationPatient", frame))
+    spacing = header.numbers("PixelMeasuresSequence", "PixelSpacing", frame)
+    if len(cosines) != 6 or len(spacing) != 2 or depths(frames) is None:
+        return None
+    positions = np.array(_positions(frames))
+    step = (positions[-1] - positions[0]) / (len(frames) - 1)
+    if not np.allclose(np.diff(positions, axis=0), step, atol=0.05):
+        return None
+    affine = np.eye(4)
+    affine[:3] = np.column_stack([step, cosines[3:] * spacing[0], cosines[:3] * spacing[1], positions[0]])
+    return affine if abs(np.linalg.det(affine)) > 1e-9 else None
+
+
+def _positions(frames: Sequence[Frame]) -> list[list[float]]:
+    return [header.numbers("PlanePositionSequence", "ImagePositionPatient", frame) for header, frame in frames]

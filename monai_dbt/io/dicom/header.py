@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pydicom
+from pydicom.filereader import read_partial
 from pydicom.multival import MultiValue
 from pydicom.uid import UID, DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
@@ -15,6 +16,7 @@ from monai_dbt.core.errors import InputError
 from monai_dbt.io.problems import reading
 
 _PIXEL_DATA = (0x7FE0, 0x0010)
+_FIRST_PIXEL_TAG, _PER_FRAME_TAG = 0x7FE00008, 0x52009230
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,13 +86,17 @@ def is_dicom(path: Path) -> bool:
     )
 
 
-def read_header(path: Path) -> Header:
-    """Parse a file up to its pixel data."""
+def read_header(path: Path, brief: bool = False) -> Header:
+    """Parse a file up to its pixel data; if ``brief``, only up to the per-frame groups, which take most of the time."""
+
+    def is_end(tag: int, *_: object) -> bool:
+        return _FIRST_PIXEL_TAG <= tag <= _FIRST_PIXEL_TAG + 8 or (brief and tag == _PER_FRAME_TAG)
+
     with reading(path), path.open("rb") as file:
         if DeflatedExplicitVRLittleEndian.encode() in file.read(1024):  # its size is unknown until it is unpacked
             raise InputError(f"{path} is deflated DICOM, which is not supported. Convert it with 'dcmconv +te'.")
         file.seek(0)
-        dataset = pydicom.dcmread(file, stop_before_pixels=True, force=True)
+        dataset = read_partial(file, is_end, force=True)
         implicit, little = dataset.original_encoding
         syntax = dataset.file_meta.get("TransferSyntaxUID") or (
             ImplicitVRLittleEndian if implicit else ExplicitVRLittleEndian

@@ -45,7 +45,7 @@ _SLAB_FROM_MM = 3.0
 def classify(header: Header) -> Kind:
     """Decide from the SOP class, the modality and whole values of ImageType."""
     dataset, sop_class = header.dataset, sop_class_of(header)
-    types = {str(value).strip().upper() for value in values_of(dataset, "ImageType")}
+    types = _image_types(header)
     multi_frame = sop_class == uid.BreastTomosynthesisImageStorage
     if sop_class == uid.XRayRadiationDoseSRStorage:
         return Kind.DOSE_REPORT
@@ -66,7 +66,7 @@ def classify(header: Header) -> Kind:
         return Kind.SYNTHESISED
     if header.frames == 1 and not tomosynthesis and sop_class != uid.CTImageStorage:
         return Kind.RAW_MAMMOGRAM if header.text("PresentationIntentType") == "FOR PROCESSING" else Kind.MAMMOGRAM
-    if _holds_slabs(header, types):
+    if _holds_slabs(header):
         return Kind.SLABS
     return Kind.VOLUME if header.frames > 1 else Kind.SLICE
 
@@ -86,9 +86,17 @@ def explain(header: Header, kind: Kind) -> str:
     return kind.value
 
 
-def _holds_slabs(header: Header, types: set[str]) -> bool:
-    """Thin slices are sometimes marked MAXIMUM too, so a stated thickness decides."""
-    thickness = header.numbers("PixelMeasuresSequence", "SliceThickness")
-    if not types & {"MAXIMUM", "MEAN", "MAX_IP"}:
+def may_hold_slabs(header: Header) -> bool:
+    """Whether ImageType says that frames were combined, as it sometimes does of thin slices too."""
+    return bool(_image_types(header) & {"MAXIMUM", "MEAN", "MAX_IP"})
+
+
+def _holds_slabs(header: Header) -> bool:
+    if not may_hold_slabs(header):
         return False
-    return thickness[0] >= _SLAB_FROM_MM if thickness else "MAX_IP" not in types
+    thickness = header.numbers("PixelMeasuresSequence", "SliceThickness")
+    return thickness[0] >= _SLAB_FROM_MM if thickness else "MAX_IP" not in _image_types(header)
+
+
+def _image_types(header: Header) -> set[str]:
+    return {str(value).strip().upper() for value in values_of(header.dataset, "ImageType")}

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from pydicom.uid import BreastTomosynthesisImageStorage
 
-from monai_dbt.io.dicom.header import Header
-from monai_dbt.io.dicom.kinds import Kind, classify, explain, sop_class_of
+from monai_dbt.io.dicom.header import Header, read_header
+from monai_dbt.io.dicom.kinds import Kind, classify, explain, may_hold_slabs, sop_class_of
+from monai_dbt.io.problems import reading
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +38,13 @@ class Item:
             header.frames,
             Kind.SYNTHESISED if one_frame_volume else kind,
         )
+
+    @classmethod
+    def read(cls, path: Path) -> "Item":
+        """Classify a file from as little of its header as will do."""
+        with reading(path):
+            header = read_header(path, brief=True)
+            return cls.of(read_header(path) if may_hold_slabs(header) else header)
 
     def as_image(self) -> "Item":
         """Treat an image of another modality as tomosynthesis."""

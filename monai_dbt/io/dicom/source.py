@@ -32,7 +32,7 @@ class DicomSource(VolumeSource):
         for header in headers:
             pixels.require_whole(header, rows * columns * dtype.itemsize)
 
-        self.kind = kind
+        self.kind = Kind.VOLUME if kind is Kind.SLICE and len(headers) > 1 else kind
         self.frames = [(header, frame) for header in _in_order(path, headers) for frame in range(header.frames)]
         along, middle = geometry.depths(self.frames), self.frames[shape[0] // 2]
         slice_steps = geometry.slice_steps(middle, along)
@@ -41,6 +41,7 @@ class DicomSource(VolumeSource):
         self.windows = [frame_window(header, frame) for header, frame in self.frames]
         if along is not None:
             self._check_positions(along)
+            self.affine = geometry.patient_affine(self.frames)
         if geometry.pixel_steps(self.frames[0]) != geometry.pixel_steps(self.frames[-1]):
             self.notes.append("The pixel spacing changes from slice to slice; that of the middle slice is used.")
 

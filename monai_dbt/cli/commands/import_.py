@@ -1,0 +1,76 @@
+"""Make a dataset from BCS-DBT or from COCO annotations.
+
+Images stay where they are; only the two tables are written.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from monai_dbt.core.errors import InputError
+
+if TYPE_CHECKING:
+    from monai_dbt.core.dataset import Dataset
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    sources = parser.add_subparsers(dest="source", required=True)
+    bcs = sources.add_parser("bcs-dbt", help="TCIA's Breast-Cancer-Screening-DBT download, whole or in part")
+    bcs.add_argument("download", type=Path, metavar="DOWNLOAD", help="any folder above the DICOM files")
+    for name, word in (("paths", "file-paths"), ("labels", "labels"), ("boxes", "boxes")):
+        text = f"the {word} tables, one for each split (default: those in DOWNLOAD)"
+        bcs.add_argument(f"--{name}", type=Path, nargs="+", metavar="CSV", help=text)
+    bcs.add_argument(
+        "--lesions",
+        choices=("all", "masses"),
+        default="all",
+        help="all, as in the challenge (default); or masses, as in the CU-Net paper, with distortions ignored",
+    )
+    bcs.add_argument(
+        "--actionable",
+        choices=("unlabelled", "normal"),
+        default="unlabelled",
+        help="recalled volumes without a box: never negatives (default), or normal as in the challenge",
+    )
+    coco = sources.add_parser("coco", help="a COCO annotation file")
+    coco.add_argument("annotations", type=Path, metavar="JSON")
+    coco.add_argument("--images", type=Path, metavar="DIR", help="default: the folder of JSON, or 'images' in it")
+    coco.add_argument("--patient-pattern", metavar="REGEX", help="finds the patient in a file name, as in '^([0-9]+)_'")
+    for source in (bcs, coco):
+        source.add_argument("--out", type=Path, required=True, metavar="DATASET")
+        source.add_argument("--overwrite", action="store_true", help="replace the tables that DATASET already has")
+
+
+def run(args: argparse.Namespace) -> int:
+    from monai_dbt import io
+
+    if not args.overwrite and any((args.out / name).exists() for name in ("cases.csv", "lesions.csv")):
+        raise InputError(f"{args.out} already has tables. Choose another folder, or add --overwrite.")
+    if args.source == "coco":
+        _write(io.import_coco(args.annotations, args.images, args.patient_pattern), args.out)
+        return 0
+    found = io.import_bcs_dbt(args.download, args.paths, args.labels, args.boxes, args.lesions, args.actionable)
+    _write(found.dataset, args.out)
+    cases = found.dataset.cases
+    print(f"Stored turned by 180 degrees: {cases['turned'].sum():,} volumes. Their boxes are in stored coordinates.")
+    if "label" in cases and (actionable := (cases["label"] == "actionable").sum()):
+        print(f"Actionable, without a box: {actionable:,} volumes, taken as {args.actionable}.")
+    if found.absent:
+        print(f"Listed, but absent from the download: {len(found.absent):,} volumes, such as {found.absent[0]}.")
+    for case, reason in found.failed.items():
+        print(f"Left out {case}: {reason}", file=sys.stderr)
+    return 1 if found.failed else 0
+
+
+def _write(dataset: "Dataset", folder: Path) -> None:
+    from monai_dbt.io import write_dataset
+
+    write_dataset(dataset, folder)
+    counted = dataset.lesions[~dataset.lesions["ignore"]]
+    ignored = len(dataset.lesions) - len(counted)
+    print(
+        f"Wrote {folder}: {len(dataset):,} cases of {dataset.cases['patient'].nunique():,} patients, with "
+        f"{len(counted):,} lesions on {counted['case'].nunique():,} volumes"
+        + (f", and {ignored:,} more that are ignored." if ignored else ".")
+    )

@@ -1,0 +1,32 @@
+"""Draws boxes and captions on slices."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+YELLOW, BLUE, RED = "#ffd900", "#4db8ff", "#ff5a4d"
+
+
+def draw_box(
+    picture: Image.Image, box: Mapping[Any, Any], view: tuple[float, float, float, float], colour: str, label: str = ""
+) -> None:
+    """Draw just around a box. ``view`` is the (left, top, right, bottom) of the stored pixels in the picture."""
+    across, down = picture.width / (view[2] - view[0]), picture.height / (view[3] - view[1])
+    line = max(1, round(max(picture.size) / 700))
+    left, top = (box["x"] - view[0]) * across, (box["y"] - view[1]) * down
+    right, bottom = left + box["width"] * across, top + box["height"] * down
+    corners = np.round([left - line, top - line, right + line - 1, bottom + line - 1]).clip(-line, max(picture.size))
+    ImageDraw.Draw(picture).rectangle(corners.tolist(), outline=colour, width=line)
+    if label:
+        draw_text(picture, (corners[0], corners[3] + line), label, colour)
+
+
+def draw_text(picture: Image.Image, at: tuple[float, float], text: str, colour: str = "white", size: int = 0) -> None:
+    """Draw one line with a dark rim, moved inside the picture if need be. The size defaults to suit the picture."""
+    font = ImageFont.load_default(size or max(10, max(picture.size) // 60))
+    draw, text = ImageDraw.Draw(picture), "".join(letter if letter.isprintable() else "?" for letter in text)
+    _, _, width, height = draw.textbbox((0, 0), text, font, stroke_width=1)
+    place = (max(min(at[0], picture.width - width), 0), max(min(at[1], picture.height - height), 0))
+    draw.text(place, text, colour, font, stroke_width=1, stroke_fill="black")
