@@ -33,6 +33,7 @@ setup(
         "numpy>=2",
         "pandas>=2.2",
         "pillow",
+        "pydantic>=2",
         "pydicom>=3",
         "pytorch-ignite>=0.5",
         "scipy",

@@ -36,7 +36,11 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command. The status is 0 when all was done, 1 when some cases failed and 2 for bad input."""
-    args = build_parser().parse_args(argv)
+    parser = build_parser()
+    args, others = parser.parse_known_args(argv)
+    if others and "other_options" not in args:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    args.other_options = others
     logging.basicConfig(format="%(message)s")
     logging.getLogger("monai_dbt").setLevel(logging.INFO)
     try:

@@ -10,3 +10,5 @@ from .geometry import Grid as Grid
 from .geometry import Projections as Projections
 from .geometry import System as System
 from .window import Window as Window
+from .splits import limit_normals as limit_normals
+from .splits import make_splits as make_splits

@@ -26,7 +26,29 @@ def box_centres(boxes: np.ndarray) -> np.ndarray:
 
 def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Intersection over union of boxes that broadcast; ``box_iou(a[:, None], b)`` gives every pair."""
-    sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2])
-    overlap = sides.clip(min=0).prod(axis=-1)
-    areas = (first[..., 2:] - first[..., :2]).prod(axis=-1) + (second[..., 2:] - second[..., :2]).prod(axis=-1)
-    return overlap / np.maximum(areas - overlap, 1e-12)
+    overlap = box_overlap(first, second)
+    return overlap / np.maximum(box_areas(first) + box_areas(second) - overlap, 1e-12)
+
+
+def box_areas(boxes: np.ndarray) -> np.ndarray:
+    """``(...)`` areas."""
+    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
+
+
+def box_overlap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The area that boxes share; they broadcast."""
+    sides = (np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2])).clip(min=0)
+    return sides[..., 0] * sides[..., 1]
+
+
+def clip_boxes(boxes: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """The part of each box that lies in an image of ``size`` (rows, columns)."""
+    return boxes.clip(0, np.tile(size, 2)).astype(np.float32)
+
+
+def flip_boxes(boxes: np.ndarray, size: tuple[int, ...], axes: tuple[int, ...]) -> np.ndarray:
+    """Boxes after an image of ``size`` is reversed along ``axes`` (0: rows, 1: columns)."""
+    flipped = boxes.copy()
+    for axis in axes:
+        flipped[..., [axis, axis + 2]] = size[axis] - boxes[..., [axis + 2, axis]]
+    return flipped

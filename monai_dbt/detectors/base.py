@@ -1,12 +1,14 @@
 """The protocol that every detector follows."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from monai_dbt.core.dataset import Case
+from monai_dbt.core.explanation import Explanation
 from monai_dbt.core.files import PathLike
 from monai_dbt.core.results import Detection
 from monai_dbt.core.volume import Volume
@@ -21,7 +23,14 @@ class Detector(ABC):
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
-        """Plain facts for results and reports. ``model`` is a short name; nothing names a path or a case."""
+        """Plain facts for results and reports. Nothing names a path or a case.
+
+        ``model`` is a short name. A stored model adds ``checksums``, of its files, and may add a ``threshold``.
+        """
+
+    def explain(self, case: Case, mark: Mapping[str, Any] | pd.Series) -> Explanation | None:
+        """What the detector saw at one of a case's marks, if it can show that."""
+        return None
 
     def predict(self, source: PathLike | Volume | Case) -> pd.DataFrame:
         """The marks of a file, series folder, volume or case, with the columns of ``marks.csv``."""

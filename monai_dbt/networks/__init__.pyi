@@ -1,0 +1,13 @@
+from .backbone import Backbone as Backbone
+from .base import DetectionNetwork as DetectionNetwork
+from .bdpm import BDPM as BDPM
+from .boundaries import UBM as UBM
+from .boundaries import DistributionBoundary as DistributionBoundary
+from .boundaries import PointBoundary as PointBoundary
+from .building import build_network as build_network
+from .cafpn import CAFPN as CAFPN
+from .dense import DenseDetector as DenseDetector
+from .head import DenseHead as DenseHead
+from .pyramid import FeaturePyramid as FeaturePyramid
+from .spec import ARCHITECTURES as ARCHITECTURES
+from .spec import NetworkSpec as NetworkSpec

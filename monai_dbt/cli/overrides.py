@@ -1,0 +1,37 @@
+"""The options that commands pass on to a bundle's training config."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from monai_dbt.core.errors import InputError
+from monai_dbt.engines.bundles import BUNDLES
+
+_NAMED = ("recipe", "architecture", "seed", "device", "max_epochs", "init_from")
+_PATHS = ("dataset_dir", "output_dir", "init_from", "cache_dir")
+
+
+def add_training_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the common overrides, and let the command take any other as ``--KEY VALUE``."""
+    parser.add_argument("--bundle", choices=BUNDLES, default="cunet")
+    parser.add_argument("--recipe", metavar="NAME", help="default, paper or compact")
+    parser.add_argument("--architecture", metavar="NAME", help="cunet (default), fcos, gfl, retinanet, and more")
+    parser.add_argument("--seed", type=int, metavar="N")
+    parser.add_argument("--device", metavar="D", help="cpu, cuda or cuda:N (default: CUDA where there is one)")
+    parser.add_argument("--max_epochs", "--max-epochs", type=int, metavar="N")
+    parser.add_argument("--init_from", "--init-from", metavar="MODEL", help="start from this trained model")
+    parser.set_defaults(other_options=[])
+
+
+def training_overrides(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """The overrides that were given: the common ones, ``names``, and the others, read as MONAI's command reads them."""
+    from fire.parser import DefaultParseValue
+
+    values = {name: getattr(args, name) for name in (*_NAMED, *names) if getattr(args, name) is not None}
+    words = [part for word in args.other_options for part in (word.split("=", 1) if word[:2] == "--" else [word])]
+    if len(words) % 2 or not all(word.startswith("--") for word in words[::2]):
+        raise InputError(f"Other options come in pairs, as --KEY VALUE, but these are {' '.join(args.other_options)}")
+    for key, value in zip(words[::2], words[1::2], strict=True):
+        name = key[2:].replace("-", "_")
+        values[name] = value if name in _PATHS else DefaultParseValue(value)
+    return values | {name: Path(values[name]) for name in _PATHS if name in values}

@@ -1,0 +1,110 @@
+"""Prepared volumes on disk, so that a training step reads three slices and decodes nothing."""
+
+import json
+import logging
+import math
+import shutil
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from monai_dbt.core.canvas import CanvasMap
+from monai_dbt.core.dataset import Case
+from monai_dbt.core.errors import InputError
+from monai_dbt.core.files import PathLike, atomic_path, write_json
+from monai_dbt.core.fingerprint import file_stamps, fingerprint
+from monai_dbt.core.threads import map_in_threads
+from monai_dbt.core.window import WINDOW_RULE
+from monai_dbt.data.preparation import Preparation, PreparedVolume, prepare_volume
+from monai_dbt.io.problems import raise_problems
+from monai_dbt.io.source import VolumeSource
+from monai_dbt.io.volumes import open_case
+from monai_dbt.transforms.breast import Tissue
+
+LAYOUT = 1  # Raise this when preparation or the files change: older entries are then no longer found.
+
+logger = logging.getLogger(__name__)
+
+
+class VolumeCache:
+    """Entries are keyed on the source files (path, size, time), their spacing and the preparation.
+
+    Each is an array file and a JSON file, written atomically in that order. An entry that cannot be read is made
+    again, so a run can be stopped at any moment, and several runs can share the folder.
+    """
+
+    def __init__(self, folder: PathLike, preparation: Preparation):
+        self.folder, self.preparation = Path(folder), preparation
+        self._entries: dict[Case, Path] = {}
+
+    def fill(self, cases: Iterable[Case]) -> None:
+        """Prepare what is missing, in parallel. Cases that fail are named together, after the others are done."""
+        missing = [case for case in cases if self._read(case) is None]
+        if not missing:
+            return
+        self._require_space(missing)
+
+        def problem(case: Case) -> str | None:
+            try:
+                self.load(case)
+            except InputError as error:
+                return f"Case {case.id!r}: {error}"
+            finally:
+                progress.update()
+            return None
+
+        with tqdm(total=len(missing), desc="Preparing", unit="volume", delay=1) as progress:
+            raise_problems([found for found in map_in_threads(problem, missing) if found])
+
+    def load(self, case: Case) -> PreparedVolume:
+        """The prepared volume, mapped into memory and not read; it is prepared first if need be."""
+        if (cached := self._read(case)) is not None:
+            return cached
+        prepared, entry = prepare_volume(open_case(case), self.preparation), self._entry(case)
+        with atomic_path(entry.with_suffix(".npy")) as partial:
+            np.save(partial, prepared.image)
+        facts = {name: value for name, value in vars(prepared).items() if name != "image"}
+        write_json(entry.with_suffix(".json"), facts | {"canvas": asdict(prepared.canvas)})
+        return prepared
+
+    def _read(self, case: Case) -> PreparedVolume | None:
+        entry = self._entry(case)
+        try:
+            facts = json.loads(entry.with_suffix(".json").read_bytes())
+            canvas, tissue = CanvasMap(**_tuples(facts.pop("canvas"))), Tissue(*facts.pop("tissue"))
+            image = np.load(entry.with_suffix(".npy"), mmap_mode="r")
+            return PreparedVolume(image, canvas, tissue, order=facts.pop("order"), **_tuples(facts))
+        except (OSError, ValueError, EOFError, KeyError, TypeError):
+            return None
+
+    def _entry(self, case: Case) -> Path:
+        if case not in self._entries:
+            source = open_case(case)
+            if not source.files:
+                raise InputError(f"Case {case.id!r} is a volume in memory; only files can be cached.")
+            key = [LAYOUT, WINDOW_RULE, file_stamps(source.files), source.spacing, self.preparation.model_dump()]
+            self._entries[case] = self.folder / fingerprint(key)
+        return self._entries[case]
+
+    def _require_space(self, cases: list[Case]) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        need, free = sum(self._most_bytes(open_case(case)) for case in cases), shutil.disk_usage(self.folder).free
+        logger.info(f"Preparing {len(cases):,} volumes in {self.folder}: at most {need / 1e9:.2f} GB of disk.")
+        if need / 2 > free:  # Cropping to the breast saves about half.
+            raise InputError(
+                f"The cache needs up to {need / 1e9:.2f} GB, but {self.folder} has {free / 1e9:.2f} GB free. "
+                "Choose another place with --cache_dir."
+            )
+
+    def _most_bytes(self, source: VolumeSource) -> float:
+        pixels, pixel_mm = float(math.prod(self.preparation.size)), self.preparation.pixel_mm
+        if pixel_mm is not None:
+            pixels = min(pixels, math.prod(source.shape[1:]) * math.prod(source.spacing[1:]) / pixel_mm**2)
+        return 2 * source.shape[0] * pixels
+
+
+def _tuples(facts: dict) -> dict:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in facts.items()}

@@ -1,0 +1,45 @@
+"""The Ignite engine that validates on whole volumes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ignite.engine import Events
+from monai.engines import Evaluator
+
+from monai_dbt.core.dataset import Case, Dataset
+from monai_dbt.core.results import Detection
+from monai_dbt.detectors.base import Detector
+from monai_dbt.engines.prediction import gather_results
+from monai_dbt.metrics.evaluation import evaluate
+
+OPERATING_FPS = 2.0  # The stored threshold keeps this many false positives per volume, or per slice in 2D data.
+
+
+class VolumeEvaluator(Evaluator):
+    """Predicts every case of a dataset and scores the marks, exactly as ``predict`` and ``evaluate`` do.
+
+    Afterwards ``state.metrics`` has ``mean_sensitivity``, ``results`` the marks, and ``threshold`` the operating point.
+    """
+
+    def __init__(
+        self, detector: Detector, dataset: Dataset, rule: str = "centre", val_handlers: Sequence[Any] | None = None
+    ):
+        super().__init__("cpu", list(dataset), decollate=False)
+        self.detector, self.dataset, self.rule = detector, dataset, rule
+        self.threshold: dict[str, Any] | None = None
+        self._detections: dict[str, Detection] = {}
+        self.add_event_handler(Events.EPOCH_COMPLETED, self._score)
+        self._register_handlers(val_handlers or [])
+
+    def _iteration(self, engine: Any, case: Case) -> dict[str, Any]:  # type: ignore[override]
+        self._detections[case.id] = self.detector.detect(case)
+        return {"case": case, "marks": self._detections[case.id].marks}
+
+    def _score(self) -> None:
+        self.results = gather_results(self._detections)
+        evaluation = evaluate(self.dataset, self.results, self.rule, fps=None, bootstrap=0)
+        self.state.metrics["mean_sensitivity"] = evaluation.mean_sensitivity
+        score = evaluation.threshold(OPERATING_FPS)
+        point = {"score": score, "false_positives": OPERATING_FPS, "per": evaluation.rate_unit, "rule": self.rule}
+        self.threshold = point | {"validation_cases": len(self.dataset)} if math.isfinite(score) else None

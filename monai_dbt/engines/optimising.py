@@ -1,0 +1,62 @@
+"""The starting network, optimiser and learning-rate schedule of a recipe."""
+
+import math
+
+import torch
+from torch.optim.lr_scheduler import LambdaLR
+
+from monai_dbt.core.files import PathLike
+from monai_dbt.detectors.loading import models_folder
+from monai_dbt.detectors.model_file import read_description
+from monai_dbt.detectors.stored import load_weights
+from monai_dbt.engines.recipes import Recipe
+from monai_dbt.networks.base import DetectionNetwork
+from monai_dbt.networks.building import build_network
+
+
+def initial_network(
+    recipe: Recipe,
+    weights: PathLike = "imagenet",
+    init_from: PathLike | None = None,
+    seed: int = 0,
+    device: torch.device | str = "cpu",
+) -> DetectionNetwork:
+    """The network before training: all of the model ``init_from``, or a backbone with ``weights`` and a seeded rest."""
+    torch.manual_seed(seed)
+    network = build_network(recipe.network, str(weights) if init_from is None else "random")
+    if init_from is not None:
+        read_description(folder := models_folder(init_from))
+        load_weights(network, folder)
+    return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def make_optimizer(network: DetectionNetwork, recipe: Recipe) -> torch.optim.Optimizer:
+    """SGD with momentum 0.9, or AdamW, with the backbone in a group of its own."""
+    trained = {name: each for name, each in network.named_parameters() if each.requires_grad}
+    backbone = [trained.pop(name) for name in list(trained) if name.startswith("backbone.")]
+    groups = [
+        {"params": list(trained.values())},
+        {"params": backbone, "lr": recipe.learning_rate * recipe.backbone_rate},
+    ]
+    if recipe.optimizer == "sgd":
+        return torch.optim.SGD(groups, recipe.learning_rate, momentum=0.9, weight_decay=recipe.weight_decay)
+    return torch.optim.AdamW(groups, recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)
+
+
+def make_scheduler(optimizer: torch.optim.Optimizer, recipe: Recipe, steps_per_epoch: int) -> LambdaLR:
+    """A schedule to step after every batch.
+
+    ``step`` is MMDetection's for FCOS: a third of the rate while warming up, and a tenth from two thirds of the
+    epochs on (after 30 of 45). ``cosine`` rises in a line while warming up and falls to zero by the end.
+    """
+    total = steps_per_epoch * recipe.max_epochs
+    drop = steps_per_epoch * math.ceil(2 * recipe.max_epochs / 3)
+
+    def share(step: int) -> float:
+        if recipe.schedule == "step":
+            return (1 / 3 if step < recipe.warmup_steps else 1) * (0.1 if step >= drop else 1)
+        return (
+            min((step + 1) / (min(recipe.warmup_steps, total // 4) + 1), 1) * (1 + math.cos(math.pi * step / total)) / 2
+        )
+
+    return LambdaLR(optimizer, share)
