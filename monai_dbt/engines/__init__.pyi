@@ -26,3 +26,4 @@ from .trainer import DetectionTrainer as DetectionTrainer
 from .workflow import as_path as as_path
 from .workflow import bundle_root as bundle_root
 from .workflow import check_overrides as check_overrides
+from .coco_results import import_coco_results as import_coco_results

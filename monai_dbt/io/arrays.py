@@ -118,7 +118,7 @@ class ItkSource(_ArraySource):
     def _whole(self) -> np.ndarray:
         import itk
 
-        array = itk.array_view_from_image(itk.imread(str(self.path), imageio=self._io))
+        array = itk.array_from_image(itk.imread(str(self.path), imageio=self._io))
         return np.asarray(array, self.dtype).reshape(-1, *array.shape[-2:]).transpose(self._axes)
 
 

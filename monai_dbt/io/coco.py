@@ -42,7 +42,13 @@ def read_coco_results(detections: PathLike, annotations: PathLike) -> pd.DataFra
 
 def read_coco_cases(annotations: PathLike) -> pd.DataFrame:
     """The cases that a COCO file's images belong to, as the ``cases`` table of results."""
-    cases = _images(_load(annotations), annotations).drop_duplicates("case", ignore_index=True)
+    images = _images(_load(annotations), annotations)
+    if (partial := ~_is_whole(images)).any():
+        raise InputError(
+            f"{annotations} has only some slices of the case {images['case'][partial].iloc[0]!r}, so its false marks "
+            "cannot be counted. Predict on val.json or test.json, or export with --all-slices."
+        )
+    cases = images.drop_duplicates("case", ignore_index=True)
     cases = cases.rename(columns={"height": "rows", "width": "columns"}).assign(status="ok", reason="")
     return cases.reindex(columns=["case", "status", "reason", "slices", "rows", "columns"])
 
@@ -64,7 +70,7 @@ def import_coco(annotations: PathLike, images: PathLike | None = None, patient_p
         lesions["depth"] = lesions["depth"].astype(float)
 
     # A volume is rebuilt if all its slices are there; otherwise each picture is a case.
-    whole = table["case"].map(table["case"].value_counts()) == table["slices"]
+    whole = _is_whole(table)
     table["patient"] = _patients(table, patient_pattern)
     table["image"] = [str(folder / name) for name in table["file_name"]]
     stacked = whole & (table["slices"] > 1)
@@ -121,6 +127,11 @@ def _images(content: Any, path: PathLike) -> pd.DataFrame:
     if (twice := images.index.duplicated() | images.duplicated(["case", "slice"])).any():
         raise InputError(f"{path}: the image with the id {images.index[twice][0]} is listed twice.")
     return images
+
+
+def _is_whole(images: pd.DataFrame) -> pd.Series:
+    """Which images belong to a case that has all its slices in the file."""
+    return images["case"].map(images["case"].value_counts()) == images["slices"]
 
 
 def _boxes(entries: Any, images: pd.DataFrame, path: PathLike, numbers: tuple[str, ...] = ()) -> pd.DataFrame:

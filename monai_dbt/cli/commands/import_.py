@@ -1,6 +1,6 @@
-"""Make a dataset from BCS-DBT or from COCO annotations.
+"""Make a dataset from BCS-DBT or COCO annotations, or results from COCO detections.
 
-Images stay where they are; only the two tables are written.
+Images stay where they are; only tables are written.
 """
 
 import argparse
@@ -37,9 +37,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     coco.add_argument("annotations", type=Path, metavar="JSON")
     coco.add_argument("--images", type=Path, metavar="DIR", help="default: the folder of JSON, or 'images' in it")
     coco.add_argument("--patient-pattern", metavar="REGEX", help="finds the patient in a file name, as in '^([0-9]+)_'")
-    for source in (bcs, coco):
-        source.add_argument("--out", type=Path, required=True, metavar="DATASET")
-        source.add_argument("--overwrite", action="store_true", help="replace the tables that DATASET already has")
+    found = sources.add_parser("coco-results", help="another detector's COCO detections, joined in depth")
+    found.add_argument("detections", type=Path, metavar="JSON")
+    found.add_argument("--annotations", type=Path, required=True, metavar="JSON", help="the file it predicted on")
+    for source, out in ((bcs, "DATASET"), (coco, "DATASET"), (found, "RESULTS")):
+        source.add_argument("--out", type=Path, required=True, metavar=out)
+        source.add_argument("--overwrite", action="store_true", help=f"replace the tables that {out} already has")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -47,6 +50,13 @@ def run(args: argparse.Namespace) -> int:
 
     if not args.overwrite and any((args.out / name).exists() for name in ("cases.csv", "lesions.csv")):
         raise InputError(f"{args.out} already has tables. Choose another folder, or add --overwrite.")
+    if args.source == "coco-results":
+        from monai_dbt.engines.coco_results import import_coco_results
+
+        results = import_coco_results(args.detections, args.annotations)
+        io.write_results(results, args.out)
+        print(f"Wrote {args.out}: {len(results.marks):,} marks in {len(results.cases):,} cases.")
+        return 0
     if args.source == "coco":
         _write(io.import_coco(args.annotations, args.images, args.patient_pattern), args.out)
         return 0

@@ -32,6 +32,7 @@ def write_presentation_state(source: DicomSource, marks: pd.DataFrame, path: Pat
         **_grey_scale(source.read(source.shape[0] // 2).slice_windows[0]),
         **new_series(9002, "boxes"),
     )
+    state.Laterality = ""  # required to be present; the image's own is not always true
     save(state, path)
 
 
