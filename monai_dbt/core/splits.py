@@ -52,8 +52,8 @@ def make_splits(dataset: Dataset, seed: int = 0, fold: int | None = None, select
     for label, part in {"train": train, name: scored, **({"val": val} if selects else {})}.items():
         if not len(part) or not with_lesions(part).any():
             raise InputError(
-                f"The {label} split of {dataset.name!r} has no {'lesions' if len(part) else 'labelled cases'}. Training "
-                "needs patients with lesions in train, and others in val or test: see the split column of cases.csv."
+                f"The {label} split of {dataset.name!r} has no {'lesions' if len(part) else 'labelled cases'}. "
+                "Training needs patients with lesions in train, and others in val or test: see cases.csv."
             )
     return Splits(train, val if with_lesions(val).any() else none, scored, name)
 

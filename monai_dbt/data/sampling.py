@@ -10,12 +10,12 @@ from monai.transforms import Randomizable
 from monai_dbt.core.boxes import box_areas, boxes_from_table, clip_boxes
 from monai_dbt.core.dataset import Dataset
 from monai_dbt.core.errors import InputError
-from monai_dbt.core.labels import IGNORED, LESION
+from monai_dbt.core.labels import IGNORED, LESION, PADDING
 from monai_dbt.data.cache import VolumeCache
 from monai_dbt.data.preparation import PreparedVolume
 
 IN_FOCUS = 0.25  # A lesion is a target within this share of its depth from its central slice,
-VISIBLE = 0.75  # and neither target nor background up to this share.
+VISIBLE = 0.6  # neither target nor background up to this share, and beyond it an echo that crops can seek out.
 
 
 class SliceDataset(torch.utils.data.Dataset):
@@ -78,8 +78,10 @@ class SliceDataset(torch.utils.data.Dataset):
         central, depths = self._extents(volume, lesions)
         away = abs(centre - central) / depths
         boxes = clip_boxes(volume.canvas.to_canvas(self._boxes[lesions]), volume.canvas.size)
-        labels = np.where((away <= IN_FOCUS) & ~self._ignore[lesions], LESION, IGNORED)
-        shown = (away <= VISIBLE) & (box_areas(boxes) > 0)
+        labels = np.select(
+            [self._ignore[lesions], away <= IN_FOCUS, away <= VISIBLE], [IGNORED, LESION, IGNORED], PADDING
+        )
+        shown = box_areas(boxes) > 0
         return {"image": volume.stacks(centre), "boxes": boxes[shown], "labels": labels[shown], "tissue": volume.tissue}
 
     def _extents(self, volume: PreparedVolume, lesions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -51,30 +51,31 @@ _IMPROVED = {
     "group_norm": False,
     "top_down": True,
     "centre_radius": 1.5,
-    "context_mm": 3.0,
+    "context_mm": 4.0,
     "merge": "fusion",
     "flips": True,
     "zoom": 1.5,
     "degrees": 30.0,
     "transpose": True,
     "tone": 0.25,
-    "negatives": 0.2,
+    "negatives": 0.35,
     "off_centre": True,
     "normals": 2.0,
     "optimizer": "adamw",
     "weight_decay": 0.05,
     "schedule": "cosine",
     "clip_norm": 5.0,
+    "backbone_rate": 0.3,
 }
 RECIPES: dict[str, dict[str, Any]] = {
     "paper": {},
     "default": _IMPROVED
     | {"channels": 128, "tower_depth": 2, "size": (1280, 1024), "pixel_mm": 0.25, "crop": 384, "batch_size": 16}
-    | {"learning_rate": 3e-4, "backbone_rate": 0.3, "warmup_steps": 300, "epoch_length": 200, "max_epochs": 30}
+    | {"learning_rate": 3e-4, "warmup_steps": 300, "epoch_length": 200, "max_epochs": 30}
     | {"val_interval": 2, "patience": 6},
     "compact": _IMPROVED
-    | {"backbone": "resnet18.a1_in1k", "freeze_norm": False, "channels": 64, "tower_depth": 2}
-    | {"size": (640, 512), "pixel_mm": 0.6, "crop": 160, "batch_size": 8, "step_mm": 2.0}
+    | {"backbone": "resnet18.a1_in1k", "channels": 64, "tower_depth": 2}
+    | {"size": (640, 512), "pixel_mm": 0.5, "crop": 160, "batch_size": 8, "step_mm": 2.0}
     | {"warmup_steps": 60, "epoch_length": 100, "max_epochs": 8, "val_interval": 4, "patience": None},
 }
 _PARTS: dict[str, type[Settings]] = {"network": NetworkSpec, "preparation": Preparation, "inference": Inference}

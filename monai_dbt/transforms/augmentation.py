@@ -44,7 +44,7 @@ class RandFlipWithBoxes(_BoxAugmentation):
 
 
 class RandLesionCrop(_BoxAugmentation):
-    """A square of ``size`` pixels that holds a lesion with probability ``prob``, and otherwise lies on any tissue.
+    """A square of ``size`` pixels that holds a box not ignored with probability ``prob``, else any tissue.
 
     It is zoomed by up to a factor ``zoom`` either way and turned by up to ``degrees``; a turned box is that of its
     inscribed ellipse. Outside the image lies air (0). A lesion that is cut becomes ignored once less than 60% is left.
@@ -61,7 +61,7 @@ class RandLesionCrop(_BoxAugmentation):
         angle = np.radians(self.R.uniform(-self.degrees, self.degrees))
         zooms = self.zoom ** (self.R.uniform(-0.75, 0.75) + self.R.uniform(-0.25, 0.25, 2))
         to_crop = zooms[:, None] * np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-        centre = self._centre(image, boxes[labels == LESION], self.size / zooms.max())
+        centre = self._centre(image, boxes[labels != IGNORED], self.size / zooms.max())
 
         offsets = np.indices((self.size, self.size)).transpose(1, 2, 0) + (1 - self.size) / 2
         points = 2 * (offsets @ np.linalg.inv(to_crop).T + centre) / image.shape[1:] - 1
@@ -73,7 +73,7 @@ class RandLesionCrop(_BoxAugmentation):
         whole = np.hstack([centres - halves, centres + halves])
         clipped = clip_boxes(whole, (self.size, self.size))
         left = box_areas(clipped) / box_areas(whole).clip(1e-9, self.size**2)
-        return crop, clipped[left > 0], np.where(left < 0.6, IGNORED, labels)[left > 0]
+        return crop, clipped[left > 0], np.where((left < 0.6) & (labels == LESION), IGNORED, labels)[left > 0]
 
     def _centre(self, image: Tensor, lesions: np.ndarray, side: float) -> np.ndarray:
         shape = np.array(image.shape[1:])
