@@ -7,13 +7,14 @@ import pandas as pd
 
 from monai_dbt import io
 from monai_dbt.core import Dataset, Results
+from monai_dbt.core.explanation import Explanation
 
 BOX = ["case", "x", "y", "width", "height", "slice"]
 SHAPE = (20, 150, 110)
 
 
 def dataset_of(cases, lesions, **columns):
-    """``cases`` are ids and ``lesions`` rows of ``BOX``. A column goes to the cases, or with ``lesion_`` to the lesions."""
+    """``cases`` are ids and ``lesions`` rows of ``BOX``. Columns are of the cases, unless ``lesion_NAME``."""
     cases = pd.DataFrame({"case": list(cases), "image": "/absent.nii", "patient": list(cases), "labelled": True})
     lesions = pd.DataFrame(lesions, columns=BOX).assign(depth=np.nan, ignore=False)
     for name, values in columns.items():
@@ -65,3 +66,16 @@ def with_images(dataset, folder):
         nibabel.save(nibabel.Nifti1Image(array.T, np.diag([0.5, 0.5, 1, 1])), image)
     io.write_dataset(Dataset(dataset.cases.assign(image=images), dataset.lesions), folder)
     return io.read_dataset(folder)
+
+
+class Explainer:
+    """A stand-in for a network: its heat fills the mark's box, on a map that covers only part of the slice."""
+
+    def explain(self, case, mark):
+        heat = np.zeros((70, 50), np.float32)
+        top, left, height, width = (int(mark[name]) for name in ("y", "x", "height", "width"))
+        heat[top // 2 - 2 : (top + height) // 2 - 2, left // 2 - 1 : (left + width) // 2 - 1] = 1
+        positions = np.c_[[top, left, top + height, left + width]] + np.array([-2, 0, 2])
+        return Explanation(
+            int(mark["slice"]), (4, 2, 144, 102), heat, None, positions, np.tile([0.2, 0.6, 0.2], (4, 1))
+        )

@@ -27,3 +27,6 @@ from .workflow import as_path as as_path
 from .workflow import bundle_root as bundle_root
 from .workflow import check_overrides as check_overrides
 from .coco_results import import_coco_results as import_coco_results
+from .packing import pack_bundle as pack_bundle
+from .storing import stored_network as stored_network
+from .cross_validation import cross_validate as cross_validate

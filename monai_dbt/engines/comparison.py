@@ -15,7 +15,7 @@ from monai_dbt.metrics.comparison import Comparison, compare
 from monai_dbt.metrics.summary import FORMAT_VERSION, records
 from monai_dbt.reporting.curves import froc_figure
 from monai_dbt.reporting.pages import comparison_report
-from monai_dbt.reporting.tables import caption_of
+from monai_dbt.reporting.tables import caption_of, unanswered_text
 
 
 def write_comparison(
@@ -39,12 +39,10 @@ def write_comparison(
     p = differences[differences["figure"] == "mean_sensitivity"].set_index("name")["p_holm"]
     table = pd.DataFrame([{"name": name, **_figures(each), "p": p.get(name)} for name, each in summaries.items()])
     caption = (
-        f"{caption_of(summaries[reference])} Brackets: 95% patient bootstrap interval. "
+        f"{caption_of(evaluations[reference], dataset.name)} Brackets: 95% patient bootstrap interval. "
         f"p: paired test of the mean against {reference}, adjusted by Holm's method."
     )
-    for name, each in summaries.items():
-        if unanswered := each["cases"] - each["cases_by_status"]["ok"]:
-            caption += f" {name} has no result for {unanswered:,} of the cases; their lesions count as missed."
+    caption += "".join(unanswered_text(each, name) for name, each in evaluations.items())
 
     stem = Path(out_dir, "comparison")
     write_tables(table, caption, stem)

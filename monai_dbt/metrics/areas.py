@@ -4,20 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from monai_dbt.metrics.bootstrap import Estimate, fraction_estimate
 from monai_dbt.metrics.evaluation import Evaluation
 from monai_dbt.metrics.jafroc import Ratings, jafroc_tables, ratings_of
-from monai_dbt.metrics.matching import Matches
 from monai_dbt.metrics.roc import HIGH_SENSITIVITY, area_above
 from monai_dbt.metrics.staircase import Staircase
 
 
-def available_figures(matches: Matches) -> tuple[str, ...]:
-    """The figures of merit that these cases allow, the preferred one first."""
-    return ("wafroc", "afroc", "roc") if matches.normal.any() else ("wafroc1", "afroc1")
-
-
-def area_figures(evaluation: Evaluation) -> dict[str, tuple[float, np.ndarray]]:
-    """Each area with its bootstrap samples, NaN for a sample without negatives.
+def area_estimates(evaluation: Evaluation) -> dict[str, Estimate]:
+    """Each area with its interval.
 
     With normal volumes: ``wafroc``, ``afroc``, and ``roc_area`` and ``partial_roc_area`` of each volume's highest
     score. Without: ``wafroc1`` and ``afroc1``.
@@ -25,7 +20,7 @@ def area_figures(evaluation: Evaluation) -> dict[str, tuple[float, np.ndarray]]:
     marks, truth = jafroc_tables(evaluation.matches)
     patient = truth["patient"].unique()  # ratings number the patients in order of appearance
     figures = {}
-    for figure in available_figures(evaluation.matches):
+    for figure in ("wafroc", "afroc", "roc") if evaluation.matches.normal.any() else ("wafroc1", "afroc1"):
         rated = ratings_of(marks, truth, figure)
         rated = replace(
             rated, positive_patient=patient[rated.positive_patient], negative_patient=patient[rated.negative_patient]
@@ -35,13 +30,12 @@ def area_figures(evaluation: Evaluation) -> dict[str, tuple[float, np.ndarray]]:
     return figures
 
 
-def _areas(rated: Ratings, limits: dict[str, float], draws: np.ndarray) -> dict[str, tuple[float, np.ndarray]]:
+def _areas(rated: Ratings, limits: dict[str, float], draws: np.ndarray) -> dict[str, Estimate]:
     stairs = Staircase(rated.positives, rated.negatives, rated.weights)
-    drawn = np.full((len(draws), len(limits)), np.nan)
-    for i, (false, found) in enumerate(stairs.resampled(rated.positive_patient, rated.negative_patient, draws)):
-        if false[-1]:
-            drawn[i] = [area_above(false, found, limit) for limit in limits.values()]
+    samples = stairs.resampled(rated.positive_patient, rated.negative_patient, draws)
+    areas = [[area_above(false, found, limit) for limit in limits.values()] for false, found in samples if false[-1]]
+    drawn, diseased = np.reshape(areas, (-1, len(limits))), len(np.unique(rated.positive_patient))
     return {
-        name: (area_above(stairs.false, stairs.found, limit), drawn[:, i])
+        name: fraction_estimate(area_above(stairs.false, stairs.found, limit), drawn[:, i], diseased)
         for i, (name, limit) in enumerate(limits.items())
     }

@@ -16,6 +16,7 @@ class DbmResult:
     """The F test that all modalities are equal, and each pair's difference."""
 
     figures: pd.DataFrame  #: a row per modality, a column per reader
+    intervals: pd.DataFrame  #: a row per modality: the ``low`` and ``high`` end of its mean's 95% interval
     f: float
     df: tuple[float, float]
     p: float
@@ -59,7 +60,7 @@ def dbm_test(marks: pd.DataFrame, truth: pd.DataFrame, figure: str = "wafroc") -
         pseudovalues.append([ratings_of(reading, truth, figure).pseudovalues() for reading in readings])
     values = np.array(pseudovalues)  # (modalities, readers, cases)
     means, per_modality = values.mean(axis=(1, 2)), values[0].size
-    error, error_df = _error_term(values)
+    error, error_df = _error_term(values, (0,))
     f = _ratio(per_modality * means.var(ddof=1), error)
 
     standard_error = np.sqrt(2 * error / per_modality)
@@ -69,8 +70,11 @@ def dbm_test(marks: pd.DataFrame, truth: pd.DataFrame, figure: str = "wafroc") -
         change = one - other
         p = 2 * stdtr(error_df, -_ratio(abs(change), standard_error))
         rows.append((first, second, change, standard_error, change - margin, change + margin, p))
+    own_error, own_df = np.array([_error_term(one[None], ()) for one in values]).T
+    own_margin = stdtrit(own_df, 1 - TAIL) * np.sqrt(own_error / per_modality)
     return DbmResult(
         figures=pd.DataFrame(values.mean(axis=2), modalities, readers),
+        intervals=pd.DataFrame({"low": means - own_margin, "high": means + own_margin}, modalities),
         f=f,
         df=(len(modalities) - 1.0, error_df),
         p=float(fdtrc(len(modalities) - 1, error_df, f)),
@@ -78,13 +82,13 @@ def dbm_test(marks: pd.DataFrame, truth: pd.DataFrame, figure: str = "wafroc") -
     )
 
 
-def _error_term(values: np.ndarray) -> tuple[float, float]:
-    """The denominator of F and its degrees of freedom."""
-    by_case, case_df = _interaction(values, (0, 2))
+def _error_term(values: np.ndarray, effect: tuple[int, ...]) -> tuple[float, float]:
+    """The error's mean square and degrees of freedom, for the modality effect ``(0,)`` or for the mean ``()``."""
+    by_case, case_df = _interaction(values, (*effect, 2))
     if values.shape[1] == 1:
         return by_case, case_df
-    by_reader, reader_df = _interaction(values, (0, 1))
-    error = by_reader + max(by_case - _interaction(values, (0, 1, 2))[0], 0)
+    by_reader, reader_df = _interaction(values, (*effect, 1))
+    error = by_reader + max(by_case - _interaction(values, (*effect, 1, 2))[0], 0)
     return error, (error / by_reader) ** 2 * reader_df if by_reader else case_df
 
 

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from monai_dbt.metrics.areas import area_figures
-from monai_dbt.metrics.bootstrap import fraction_estimate
+from monai_dbt.metrics.areas import area_estimates
 from monai_dbt.metrics.evaluation import UNITS, VOLUME_SETS, Evaluation
 from monai_dbt.metrics.fit import localisation
 from monai_dbt.metrics.groups import automatic_columns, subgroups
@@ -22,7 +21,6 @@ def summarise(evaluation: Evaluation, by: Sequence[str] = ()) -> dict[str, Any]:
     """All figures, as strict JSON data. ``by`` adds subgroup columns to the automatic ones."""
     matches = evaluation.matches
     groups = subgroups(evaluation, [*by, *automatic_columns(matches)])
-    diseased = len(np.unique(evaluation.target_patient))
     thresholds = {f"{rate:g}": evaluation.threshold(rate) for rate in evaluation.fps}
     return {
         "format_version": FORMAT_VERSION,
@@ -42,10 +40,7 @@ def summarise(evaluation: Evaluation, by: Sequence[str] = ()) -> dict[str, Any]:
         "bootstrap_samples": len(evaluation.draws),
         "notes": evaluation.notes,
         "variants": [_froc(variant) for variant in _variants(evaluation)],
-        "areas": {
-            name: asdict(fraction_estimate(value, samples[~np.isnan(samples)], diseased))
-            for name, (value, samples) in area_figures(evaluation).items()
-        },
+        "areas": {name: asdict(estimate) for name, estimate in area_estimates(evaluation).items()},
         "localisation": _localisation(evaluation),
         "subgroups": records(groups),
     }

@@ -18,6 +18,7 @@ from monai_dbt.core.errors import InputError
 from monai_dbt.core.explanation import Explanation
 from monai_dbt.detectors.base import Detector
 from monai_dbt.io import VolumeSource, open_case
+from monai_dbt.io.pictures import as_picture
 from monai_dbt.reporting.gallery import Finding, Row
 from monai_dbt.reporting.overlays import Edges, edges_of, overlay_images
 
@@ -91,10 +92,11 @@ def _take(picture: Picture, source: VolumeSource) -> None:
     centres = [int(np.clip(round(row["slice"]), 0, depth - 1)) for row in rows]
     shown = sorted({*range(max(centres[0] - SLICES_AROUND, 0), min(centres[0] + SLICES_AROUND + 1, depth)), *centres})
     volume = source.read(shown, reduce=int(max(np.log2(max(region.width, region.height) / CROP_PIXELS), 0)))
+    quality = 75 if max(region.width, region.height) > CROP_PIXELS * 2 / 3 else 92  # small ones are shown enlarged
     factor = volume.spacing[1] / source.spacing[1]
     for i, index in enumerate(shown):
-        image = Image.fromarray((volume.windowed(i) * 255).round().astype(np.uint8))
-        picture.slices[index] = _address(_cut(image, region, factor, CROP_PIXELS), "jpeg", quality=82)
+        image = as_picture(volume.windowed(i))
+        picture.slices[index] = _address(_cut(image, region, factor, CROP_PIXELS), "jpeg", quality=quality)
         if index == centres[0]:
             picture.overview = _address(_cut(image, Region(0, 0, width, height), factor, OVERVIEW_PIXELS), "jpeg")
     picture.region, picture.opening = region, centres[0]

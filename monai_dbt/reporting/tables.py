@@ -1,7 +1,6 @@
 """Tables of sensitivities for a paper: Markdown and LaTeX, in percent, with users' text escaped."""
 
 import re
-from collections.abc import Mapping
 
 import pandas as pd
 
@@ -11,7 +10,7 @@ _TITLES = {"name": "", "fold": "Fold", "mean_sensitivity": "Mean", "partial_area
 _LATEX = str.maketrans(
     {sign: "\\" + sign for sign in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "[": "{[}", "*": "{*}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
 )
 
 
@@ -59,29 +58,37 @@ def latex_table(text: pd.DataFrame, caption: str) -> str:
     return "\n".join([*opening, *tabular, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
 
 
-def caption_of(summary: Mapping[str, object]) -> str:
-    """What a table's figures are, from the content of a ``metrics.json``."""
-    counted = "" if summary["volumes"] == "all" else " with lesions"
-    return (
-        f"Sensitivity per {summary['unit']} in % at false positives (FP) per {summary['false_positives_per']}{counted}, "
-        f"on {summary['dataset']} ({summary['scope']}; {summary['cases']:,} cases, {summary['lesions']:,} lesions), "
-        f"hit rule {summary['rule']}."
-    )
+def caption_of(evaluation: Evaluation, dataset_name: str) -> str:
+    """What a table's figures are."""
+    return f"{_measure(evaluation)} (FP), in %, on {dataset_name}. {_cohort(evaluation)}"
+
+
+def unanswered_text(evaluation: Evaluation, name: str) -> str:
+    """A sentence to append to a caption, where cases have no result."""
+    count = (~evaluation.matches.scored).sum()
+    return f" {name} has no result for {count:,} of the cases; their lesions count as missed." if count else ""
 
 
 def evaluation_text(evaluation: Evaluation) -> str:
     """The main figures and the notes, for a terminal or a log."""
-    matches, estimates = evaluation.matches, evaluation.estimates()
-    counted = "" if evaluation.volumes == "all" else " with lesions"
-    lines = [
-        f"Cases: {len(matches.cases):,} ({matches.scope}). Lesions: {len(matches.lesions):,}. Hit rule: {matches.rule}.",
-        f"Sensitivity per {evaluation.unit} at false positives per {evaluation.rate_unit}{counted}:",
-    ]
+    estimates, lines = evaluation.estimates(), [_cohort(evaluation), f"{_measure(evaluation)}:"]
     for name in (*(f"{rate:g}" for rate in evaluation.fps), "mean_sensitivity"):
         each = estimates[name]
         interval = "" if each.low is None else f"  (95% interval {each.low:.3f} to {each.high:.3f})"
         lines.append(f"{name.removesuffix('_sensitivity'):>8}  {each.value:.3f}{interval}")
     return "\n".join([*lines, *(f"Note: {note}" for note in evaluation.notes)])
+
+
+def _measure(evaluation: Evaluation) -> str:
+    counted = "" if evaluation.volumes == "all" else " with lesions"
+    return f"Sensitivity per {evaluation.unit} by false positives per {evaluation.rate_unit}{counted}"
+
+
+def _cohort(evaluation: Evaluation) -> str:
+    matches = evaluation.matches
+    return (
+        f"Cases: {len(matches.cases):,} ({matches.scope}). Lesions: {len(matches.lesions):,}. Hit rule: {matches.rule}."
+    )
 
 
 def _markdown(text: str) -> str:

@@ -4,7 +4,6 @@ Writes the table as CSV, Markdown and LaTeX, the curves as PDF, every figure as 
 """
 
 import argparse
-import os
 from pathlib import Path
 
 from monai_dbt.cli.scoring import add_scoring_arguments, scoring_options
@@ -40,9 +39,7 @@ def run(args: argparse.Namespace) -> int:
 def _names(paths: list[Path]) -> list[str]:
     """What tells the paths apart: ``runs/a/eval`` and ``runs/b/eval`` are ``a`` and ``b``. Repeats are numbered."""
     parts = [path.resolve().parts for path in paths]
-    shared = min(len(os.path.commonprefix(parts)), min(map(len, parts)) - 1)
-    parts = [each[shared:] for each in parts]
-    while all(len(each) > 1 and each[-1] == parts[0][-1] for each in parts):
+    while len(set(parts)) > 1 and all(len(each) > 1 and each[-1] == parts[0][-1] for each in parts):
         parts = [each[:-1] for each in parts]
     last = [each[-1] for each in parts]
     names = last if len(set(last)) == len(last) else ["/".join(each[-2:]) for each in parts]

@@ -12,8 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from monai_dbt.io import read_table
+    from monai_dbt.io.dbtex import read_boxes, read_labels, read_predictions
     from monai_dbt.metrics import dbtex_score
 
-    print(json.dumps(dbtex_score(*map(read_table, (args.labels, args.boxes, args.predictions))), indent=2))
+    score = dbtex_score(read_labels(args.labels), read_boxes(args.boxes), read_predictions(args.predictions))
+    print(json.dumps(score, indent=2))
     return 0

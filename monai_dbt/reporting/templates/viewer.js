@@ -14,6 +14,7 @@ function open(card) {
   document.getElementById("details").replaceChildren(card.querySelector("template").content.cloneNode(true));
   document.getElementById("viewer-title").textContent = card.dataset.case;
   picker.max = images().length - 1;
+  for (const part of viewer.querySelectorAll(".slice-picker, .hint")) part.hidden = images().length === 1;
   picker.value = images().findIndex((image) => image.dataset.slice === frame.dataset.opening);
   draw();
   if (!viewer.open) viewer.showModal();

@@ -1,0 +1,20 @@
+import pandas as pd
+
+from monai_dbt.reporting.tables import as_text, latex_table, markdown_table
+
+TABLE = pd.DataFrame({"name": ["a_b", "[1] 5% | <b>"], "0.5": [0.5, 0.12345], "p": [None, 0.0004]})
+
+
+def test_markdown_is_in_percent_with_markup_escaped():
+    assert markdown_table(as_text(TABLE), "Caption").splitlines()[2:] == [
+        "|                  | 0.5 FP |      p |",
+        "| ---------------- | -----: | -----: |",
+        "| a_b              |   50.0 |        |",
+        r"| \[1\] 5% \| \<b> |   12.3 | <0.001 |",
+    ]
+
+
+def test_latex_escapes_names_and_folds_intervals_in():
+    latex = latex_table(as_text(TABLE.assign(**{"0.5_low": 0.1, "0.5_high": 0.9})), "In %")
+    assert r"\caption{In \%}" in latex and r"a\_b & 50.0 (10.0 to 90.0) &  \\" in latex
+    assert r"{[}1] 5\% \textbar{} \textless{}b\textgreater{} & 12.3" in latex
