@@ -5,11 +5,11 @@ import math
 import torch
 from torch.optim.lr_scheduler import LambdaLR
 
+from monai_dbt.core.errors import InputError
 from monai_dbt.core.files import PathLike
-from monai_dbt.detectors.loading import models_folder
-from monai_dbt.detectors.model_file import read_description
-from monai_dbt.detectors.stored import load_weights
 from monai_dbt.engines.recipes import Recipe
+from monai_dbt.engines.storing import stored_network
+from monai_dbt.engines.workflow import as_path
 from monai_dbt.networks.base import DetectionNetwork
 from monai_dbt.networks.building import build_network
 
@@ -25,8 +25,13 @@ def initial_network(
     torch.manual_seed(seed)
     network = build_network(recipe.network, str(weights) if init_from is None else "random")
     if init_from is not None:
-        read_description(folder := models_folder(init_from))
-        load_weights(network, folder)
+        try:
+            network.load_state_dict(stored_network(as_path(init_from)).state_dict())
+        except RuntimeError:
+            raise InputError(
+                f"--init_from {init_from} is another network than this run's ({recipe.summary()}) "
+                "Give the --recipe, --architecture and --backbone that it was trained with."
+            ) from None
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 

@@ -1,8 +1,13 @@
 """A trained network into its model files, and back into MONAI's hands."""
 
+import tempfile
+from pathlib import Path
+
 import torch
 
+from monai_dbt.core.errors import InputError
 from monai_dbt.core.files import PathLike
+from monai_dbt.detectors.locating import models_folder
 from monai_dbt.detectors.model_file import read_description, write_model
 from monai_dbt.detectors.stored import load_network, network_model
 from monai_dbt.engines.recipes import Recipe, make_recipe
@@ -30,7 +35,16 @@ def bundle_network(bundle_root: PathLike) -> DetectionNetwork:
     It is the trained network, whatever its architecture. In a bundle not yet trained it is the default one with
     random weights; neither training nor prediction uses it.
     """
-    folder = as_path(bundle_root) / "models"
-    if not (folder / "model.json").exists():
+    if not (as_path(bundle_root) / "models" / "model.json").exists():
         return build_network(make_recipe().network, weights="random")
-    return load_network(folder, network_model(folder, read_description(folder)).network)
+    return stored_network(as_path(bundle_root))
+
+
+def stored_network(model: PathLike) -> DetectionNetwork:
+    """The trained network of anything that ``load_detector`` takes, on the CPU and in evaluation mode."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = models_folder(model, Path(scratch))
+        description = read_description(folder)
+        if description.get("detector") != "network":
+            raise InputError(f"{model} holds no network.")
+        return load_network(folder, network_model(folder, description).network)

@@ -11,3 +11,4 @@ from .head import DenseHead as DenseHead
 from .pyramid import FeaturePyramid as FeaturePyramid
 from .spec import ARCHITECTURES as ARCHITECTURES
 from .spec import NetworkSpec as NetworkSpec
+from .exporting import export_network as export_network
