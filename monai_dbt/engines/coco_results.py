@@ -16,7 +16,9 @@ def import_coco_results(detections: PathLike, annotations: PathLike) -> Results:
     cases, boxes = read_coco_cases(annotations), read_coco_results(detections, annotations)
     slices = cases.set_index("case")["slices"]
     merged = [
-        merge_runs(boxes_from_table(own), own["score"].to_numpy(), own["slice"].to_numpy(), slices[case]).assign(case=case)
+        merge_runs(boxes_from_table(own), own["score"].to_numpy(), own["slice"].to_numpy(), slices[case]).assign(
+            case=case
+        )
         for case, own in boxes.groupby("case", sort=False)
     ]
     marks = pd.concat(merged, ignore_index=True)[boxes.columns] if merged else boxes

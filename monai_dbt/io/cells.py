@@ -25,7 +25,7 @@ def parse_numbers(cells: pd.Series, decimal: str | None) -> pd.Series:
 
     ``1,234`` and ``1.234`` are read by the table's ``decimal`` mark, and not at all where that is unknown.
     """
-    if decimal == ".":
+    if decimal == "." and "_" not in "".join(cells.to_numpy(object)):  # the usual case; Python would read 1_0 as 10
         try:
             return _finite(cells.astype(float))
         except ValueError:

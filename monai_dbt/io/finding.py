@@ -107,19 +107,28 @@ def _scan(paths: Sequence[Path]) -> list[_Found]:
                 found.append(_Found(file, (file,), "skipped", "not an image file"))
         except InputError as error:
             found.append(_Found(file, (file,), "failed", str(error)))
+    damaged = {entry.path.parent: entry.path.name for entry in found if entry.status == "failed"}
     with_dicom = {roots[item.path] for item in items}
     beside = "a picture among DICOM files; name the file itself to use it"
     found += [_Found(file, (file,), "skipped", beside) for file in pictures if roots[file] in with_dicom]
-    return found + _dicom_images(items, named) + _picture_images([f for f in pictures if roots[f] not in with_dicom])
+    return (
+        found
+        + _dicom_images(items, named, damaged)
+        + _picture_images([f for f in pictures if roots[f] not in with_dicom])
+    )
 
 
-def _dicom_images(items: Sequence[Item], named: set[Path]) -> list[_Found]:
+def _dicom_images(items: Sequence[Item], named: set[Path], damaged: dict[Path, str]) -> list[_Found]:
+    """``damaged`` names, for a folder, a file whose header cannot be read."""
     found = []
     first_copy: dict[str, Path] = {}
     for group in group_series(items):
         item, files = group[0], tuple(item.path for item in group)
         entry = _Found(item.path if len(files) == 1 else item.path.parent, files)
-        if item.path in named:
+        if item.kind is Kind.SLICE and item.path.parent in damaged:
+            reason = f"{damaged[item.path.parent]} is damaged and may be a slice of this series. Replace or remove it."
+            entry = replace(entry, status="failed", reason=reason)
+        elif item.path in named:
             if item.kind not in READABLE:
                 entry = replace(entry, status="failed", reason=f"{item.path.name} is {item.description}.")
         elif item.kind not in (Kind.VOLUME, Kind.SLICE):

@@ -32,7 +32,9 @@ def read_results(folder: PathLike) -> Results:
     path = folder / "cases.csv"
     cases = read_table(path, {"case": "text", "status": "text"}, {"reason": "text", **_SIZES})
     cases = _columns_first(cases, STATUS_COLUMNS)
-    cases = cases.assign(status=cases["status"].str.lower(), reason=cases["reason"].fillna("").astype(str))
+    cases = cases.assign(
+        status=cases["status"].str.lower(), reason=cases["reason"].astype(object).fillna("").astype(str)
+    )
     unknown = ~cases["status"].isin(["ok", "failed", "skipped"])
     problems += flag_rows(cases, unknown, path, "the status {status!r} is not ok, failed or skipped.")
     problems += flag_rows(cases, cases["case"].duplicated(), path, "the case {case!r} is listed twice.")

@@ -5,6 +5,7 @@ from enum import Enum
 
 from pydicom import uid
 
+from monai_dbt.core.errors import InputError
 from monai_dbt.io.dicom.header import Header, values_of
 
 
@@ -49,7 +50,9 @@ def classify(header: Header) -> Kind:
     multi_frame = sop_class == uid.BreastTomosynthesisImageStorage
     if sop_class == uid.XRayRadiationDoseSRStorage:
         return Kind.DOSE_REPORT
-    if "Image Storage" not in sop_class.name and "Rows" not in dataset:
+    if "Rows" not in dataset:
+        if "Image Storage" in sop_class.name or not sop_class or not len(dataset):
+            raise InputError(f"{header.path} is truncated or damaged in its header. Copy or download it again.")
         return Kind.NOT_AN_IMAGE
     if sop_class in _PROJECTION_CLASSES or types & _PROJECTION_TYPES:
         return Kind.PROJECTIONS

@@ -10,6 +10,8 @@ from monai_dbt.io.dicom.header import Header, read_header
 from monai_dbt.io.dicom.kinds import Kind, classify, explain, may_hold_slabs, sop_class_of
 from monai_dbt.io.problems import reading
 
+_INSTANCE = ("SOPInstanceUID", "InstanceNumber", "ImagePositionPatient")  # some anonymisers give all files one UID
+
 
 @dataclass(frozen=True, slots=True)
 class Item:
@@ -33,7 +35,7 @@ class Item:
             header.path,
             kind,
             explain(header, kind),
-            header.text("SOPInstanceUID"),
+            header.text("SOPInstanceUID") and " ".join(map(header.text, _INSTANCE)),
             series if series[0] else (str(header.path.parent), *series),
             header.frames,
             Kind.SYNTHESISED if one_frame_volume else kind,

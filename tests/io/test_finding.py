@@ -1,0 +1,155 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from pydicom import uid
+
+from monai_dbt import InputError, io
+from monai_dbt.cli.main import main
+from monai_dbt.io.dicom import pixels
+from tests.io import dicom_files as files
+
+
+def image_type(*values):
+    return {"ImageType": ["DERIVED", "PRIMARY", *values]}
+
+
+def thick(mm):
+    return {"per_frame": [{"PixelMeasuresSequence": {"SliceThickness": mm}}] * 5}
+
+
+@pytest.fixture(scope="module")
+def export(tmp_path_factory):
+    """One study with every kind of object, all made at the same moment."""
+    folder = tmp_path_factory.mktemp("export")
+    same = {"StudyInstanceUID": uid.generate_uid(), "AcquisitionTime": "120000", "SeriesDescription": "Secret"}
+    image = files.noise()[0]
+    for name, attributes in {
+        "volume": {},
+        "thin": image_type("TOMOSYNTHESIS", "MAXIMUM") | thick(1),
+        "old": image_type("VOLUME", "NONE"),
+        "slab": image_type("TOMOSYNTHESIS", "MEAN") | thick(6),
+        "projections": {"SOPClassUID": uid.BreastProjectionXRayImageStorageForProcessing},
+    }.items():
+        files.write(folder / name, **same | attributes)
+    files.write(folder / "oneframe", image[None], **same)
+    capture = {"SOPClassUID": uid.SecondaryCaptureImageStorage}
+    for name, attributes in {
+        "ffdm": {},
+        "generated": image_type("TOMOSYNTHESIS", "GENERATED_2D"),
+        "cview": {"SeriesDescription": "L CC C-View"},
+        "projection": image_type("TOMO_PROJ"),
+        "stripped": capture,
+        "sco": capture,
+    }.items():
+        files.write_single(folder / name, image, **same | attributes)
+    private = files.pydicom.dcmread(folder / "sco")
+    private.private_block(0x7E01, "HOLOGIC, Inc.", create=True).add_new(0x12, "OB", b"slices")
+    files.save(private, folder / "sco")
+    files.write_single(folder / "dose", image, SOPClassUID=uid.XRayRadiationDoseSRStorage, Modality="SR")
+    files.write_series(folder / "chest", files.noise(), Modality="CT")
+    shutil.copy(folder / "volume", folder / "volume again")
+    Image.new("L", (4, 4)).save(folder / "logo.png")
+    (folder / "README.TXT").write_text("viewer")
+    (folder / ".DS_Store").write_text("hidden")
+    return folder
+
+
+SKIPPED = {
+    "slab": "slabs",
+    "projections": "projections",
+    "projection": "projections",
+    "oneframe": "synthesised 2D",
+    "generated": "synthesised 2D",
+    "cview": "synthesised 2D",
+    "ffdm": "2D mammogram",
+    "sco": "Hologic's private format; export the study as Breast Tomosynthesis",
+    "stripped": "secondary capture",
+    "dose": "dose report",
+    "chest": "modality CT",
+    "volume again": "a copy of",
+    "logo": "a picture among DICOM files",
+    "README.TXT": "not an image",
+}
+
+
+def test_a_pacs_export_gives_its_volumes_and_why_the_rest_was_skipped(export, monkeypatch):
+    monkeypatch.delattr(pixels, "decode_frame")
+    cases, left = io.find_cases([export])
+    assert [case.id for case in cases] == ["old", "thin", "volume"]
+    assert set(left["status"]) == {"skipped"}
+    assert sorted(left["case"]) == sorted(SKIPPED)
+    assert all(SKIPPED[name] in reason for name, reason in left[["case", "reason"]].to_numpy())
+
+
+def test_a_named_file_is_taken_if_it_can_be_read_and_fails_otherwise(export):
+    cases, left = io.find_cases([export / name for name in ("ffdm", "slab", "sco", "stripped")])
+    assert [case.id for case in cases] == ["ffdm", "slab"]
+    assert left[["case", "status"]].to_numpy().tolist() == [["sco", "failed"], ["stripped", "failed"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("volume", "volume"),
+        ("slab", "slabs"),
+        ("oneframe", "synthesised"),
+        ("sco", "hologic_private"),
+        ("dose", "dose_report"),
+        ("chest", "folder"),
+        ("", "folder"),
+    ],
+)
+def test_info_says_what_a_file_is_without_identifiers(export, capsys, name, kind):
+    assert main(["info", str(export / name), "--json"]) == 0
+    as_json = capsys.readouterr().out
+    assert json.loads(as_json)["kind"] == kind
+    assert main(["info", str(export / name)]) == 0
+    shown = as_json + capsys.readouterr().out
+    assert "secret" not in shown.lower()
+    assert uid.PYDICOM_ROOT_UID not in shown
+
+
+def test_two_series_in_one_folder_are_two_cases(tmp_path):
+    arrays = [files.noise(seed=seed) for seed in (1, 2)]
+    for prefix, array in zip("ab", arrays, strict=True):
+        files.write_series(tmp_path / "study", array, prefix)
+    cases, _ = io.find_cases(tmp_path)
+    assert [case.id for case in cases] == ["study", "study-2"]
+    np.testing.assert_array_equal([io.read_case(case).array for case in cases], arrays)
+
+
+def test_a_series_with_a_damaged_end_slice_is_not_taken_as_whole(tmp_path):
+    last = files.write_series(tmp_path / "study", files.noise())[-1]
+    last.write_bytes(last.read_bytes()[:300])
+    cases, left = io.find_cases(tmp_path)
+    assert left["status"].tolist() == ["failed", "failed"]
+    assert all(last.name in reason for reason in left["reason"])
+    assert not cases
+
+
+def test_folders_are_added_only_where_names_collide(tmp_path):
+    for name in ("p1/s/1-1.dcm", "p2/s/1-1.dcm", "p2/t/1-1.dcm", "p3/1.2.840.5", "p3/a.b.DCM"):
+        files.write(tmp_path / name)
+    (tmp_path / "p3" / "loop").symlink_to(tmp_path)
+    cases, _ = io.find_cases([tmp_path, tmp_path / "p3/a.b.DCM"])
+    assert [case.id for case in cases] == ["p1/s/1-1", "p2/s/1-1", "t/1-1", "1.2.840.5", "a.b"]
+
+
+def test_numbered_pictures_are_a_stack_and_others_are_cases(tmp_path):
+    for name in ("stack/z9.png", "stack/z10.png", "loose/left.png", "loose/right.png", "gaps/p1.png", "gaps/p7.png"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.new("L", (4, 4)).save(tmp_path / name)
+    assert [case.id for case in io.find_cases(tmp_path)[0]] == ["p1", "p7", "left", "right", "stack"]
+
+
+def test_a_dataset_needs_no_lesions_and_gives_its_split(tmp_path):
+    (tmp_path / "cases.csv").write_text("case,image,split,pixel_mm\n007,a.dcm,test,0.2\n8,b.dcm,train,\n")
+    (case,), _ = io.find_cases(tmp_path, "test")
+    assert (case.id, case.image, case.pixel_mm) == ("007", tmp_path / "a.dcm", 0.2)
+    with pytest.raises(InputError, match="no cases in the split 'val'. Its splits: test, train"):
+        io.find_cases(tmp_path, "val")
+    with pytest.raises(InputError, match="gone does not exist"):
+        io.find_cases(tmp_path / "gone")
