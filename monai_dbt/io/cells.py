@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+AMBIGUOUS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"  # as in 1,234: a decimal mark, or one between the thousands
+
 _EMPTY = ("", "na", "n/a", "nan", "null", "none", "-")
 _FLAGS = dict.fromkeys(("true", "yes", "y", "t", "1", "1.0", "wahr", "vrai", "verdadero"), 1.0) | dict.fromkeys(
     ("false", "no", "n", "f", "0", "0.0", "falsch", "faux", "falso"), 0.0
@@ -25,7 +27,7 @@ def parse_numbers(cells: pd.Series, decimal: str | None) -> pd.Series:
 
     ``1,234`` and ``1.234`` are read by the table's ``decimal`` mark, and not at all where that is unknown.
     """
-    if decimal == "." and "_" not in "".join(cells.to_numpy(object)):  # the usual case; Python would read 1_0 as 10
+    if decimal == "." and "_" not in "".join(cells.tolist()):  # the usual case; Python would read 1_0 as 10
         try:
             return _finite(cells.astype(float))
         except ValueError:
@@ -34,7 +36,7 @@ def parse_numbers(cells: pd.Series, decimal: str | None) -> pd.Series:
         "(?<=[0-9])[ '\u2019\u00a0\u202f](?=[0-9]{3}(?![0-9]))", "", regex=True
     )
     if decimal is None:
-        cells = cells.mask(is_ambiguous(cells), "")
+        cells = cells.mask(cells.str.fullmatch(AMBIGUOUS), "")
     else:
         other = "," if decimal == "." else "."
         grouped = cells.str.fullmatch(_GROUPED.format(mark=f"[{other}]") + f"(?:[{decimal}][0-9]*)?")
@@ -43,17 +45,11 @@ def parse_numbers(cells: pd.Series, decimal: str | None) -> pd.Series:
     return _finite(cells.where(pd.to_numeric(cells, errors="coerce").notna(), "nan").astype(float))
 
 
-def is_ambiguous(cells: pd.Series) -> pd.Series:
-    """Which cells, like ``1,234``, could hold a mark between the thousands or a decimal mark."""
-    return cells.str.fullmatch(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
-
-
 def decimal_mark(cells: pd.Series, separator: str) -> str | None:
     """The decimal mark that the numbers of a table show; None if they show both, or neither where either is usual."""
-    commas = cells[cells.str.contains(",", regex=False)]
-    if separator == "," and commas.empty:
+    if separator == "," and "," not in "".join(cells.tolist()):
         return "."
-    clear = cells[~is_ambiguous(cells)]
+    clear = cells[~cells.str.fullmatch(AMBIGUOUS)]
     shown = [mark for mark in ".," if clear.str.fullmatch(f"[^{mark}]*[0-9][{mark}][0-9]+(?:[eE][+-]?[0-9]+)?").any()]
     return shown[0] if len(shown) == 1 else None
 

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,12 +18,20 @@ from monai_dbt.io.problems import raise_problems, reading
 ColumnType = Literal["text", "number", "integer", "flag"]
 
 MAX_TABLE_BYTES = 512 * 2**20
-MAX_COLUMNS = 1_000
+MAX_COLUMNS, MAX_CELLS = 1_000, 50_000_000
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_ROWS = 30
 _FORMULA = "'*[=+\\-@\t\r]"
+_ESCAPED = re.compile(f"'{_FORMULA}")
 _EXPECTED = {"number": "a number", "integer": "a whole number", "flag": "true or false"}
+
+
+class _Column(NamedTuple):
+    """Row ``i`` holds ``distinct[codes[i]]``, so each distinct cell is parsed only once."""
+
+    codes: np.ndarray
+    distinct: pd.Series
 
 
 def read_table(
@@ -43,23 +51,24 @@ def read_table(
     types = {**(optional or {}), **required}
     found: list[str] = []
     with reading(path):
-        table, separator = _read_cells(path, required, types, found)
-    numeric = [table[name] for name in table if types.get(name) in ("number", "integer")]
+        columns, rows, separator = _read_cells(path, required, types, found)
+    numeric = [column.distinct for name, column in columns.items() if types.get(name) in ("number", "integer")]
     decimal = cells.decimal_mark(pd.concat(numeric), separator) if numeric else "."
-    sound = pd.Series(True, table.index)
-    for name in table:
-        text = table[name]
+    converted, sound = {}, np.ones(len(rows), bool)
+    for name, (codes, text) in columns.items():
         if name not in types:
-            table[name] = _infer(text, decimal)
+            converted[name] = _infer(text, decimal).array[codes]
             continue
-        table[name], bad = _convert(text, types[name], decimal, name in required)
-        found += [f"{path}, row {row}: {_complaint(name, cell, types[name])}" for row, cell in text[bad].items()]
-        sound &= ~bad
+        values, bad = _convert(text, types[name], decimal, name in required)
+        converted[name], bad_rows = values.array[codes], np.flatnonzero(bad.to_numpy()[codes])
+        complaints = {code: _complaint(name, cell, types[name]) for code, cell in text[bad].items()}
+        found += [f"{path}, row {rows[index]}: {complaints[codes[index]]}" for index in bad_rows]
+        sound[bad_rows] = False
     if problems is None:
         raise_problems(found)
     else:
         problems += found
-    table = table[sound]
+    table = pd.DataFrame(converted, rows)[sound]
     exact = {"integer": np.int64, "flag": bool}
     complete = [name for name in table if types.get(name) in exact and table[name].notna().all()]
     return table.astype({name: exact[types[name]] for name in complete})
@@ -79,39 +88,49 @@ def _escape(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and re.match(_FORMULA, value) else value
 
 
-def _unescape(text: pd.Series) -> pd.Series:
-    return text.str.replace(f"^'({_FORMULA})", r"\1", regex=True)
+def _as_text(text: pd.Series) -> pd.Series:
+    """Undo ``_escape``; an empty cell is missing."""
+    return pd.Series([cell[1:] if _ESCAPED.match(cell) else cell or None for cell in text.tolist()], dtype=str)
 
 
 def _read_cells(
     path: Path, required: Collection[str], known: Collection[str], problems: list[str]
-) -> tuple[pd.DataFrame, str]:
-    """The cells under the header, as stripped text, and the separator."""
+) -> tuple[dict[str, _Column], np.ndarray, str]:
+    """The columns of stripped cells under the header, the number of each row, and the separator."""
     text = _read_text(path)
     separator, header_row = _find_header(path, text, required, known)
-    rows = enumerate(_rows(text, separator), start=1)
-    spelling = {_plain(name): name for name in known}
-    header = next(row for number, row in rows if number == header_row)
+    rows: list[list[str]] = []
+    try:
+        rows.extend(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error as error:
+        raise InputError(f"{path}, row {len(rows) + 1}: {error}. Look for a quote that is not closed.") from error
+    header, spelling = rows[header_row - 1], {_plain(name): name for name in known}
     names = [spelling.get(_plain(cell), cell.strip()) for cell in header]
-    if len(names) > MAX_COLUMNS:
-        raise InputError(f"{path} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
+    if len(names) > MAX_COLUMNS or len(names) * len(rows) > MAX_CELLS:
+        raise InputError(f"{path} is past the limits for a table, {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells.")
     if twice := [name for name in names if name and names.count(name) > 1]:
         raise InputError(f"{path}, row {header_row}: there are two columns named {twice[0]!r}. Rename or remove one.")
-    width = max(index for index, name in enumerate(names) if name) + 1
-    body, number = {}, header_row
-    try:
-        for number, row in rows:
-            if len(row) > len(names) and "".join(row[width:]).strip():
-                problems.append(
-                    f"{path}, row {number}: {len(row)} cells under {width} columns. "
-                    f"Put quotes around a value that holds {separator!r}."
-                )
-            elif row != header and "".join(row[:width]).strip():
-                body[number] = row[:width] + [""] * (width - len(row))
-    except csv.Error as error:
-        raise InputError(f"{path}, row {number + 1}: {error}. Look for a quote that is not closed.") from error
-    table = pd.DataFrame(list(body.values()), index=pd.Index(body, dtype=int), columns=names[:width], dtype=str)
-    return pd.DataFrame({name: table[name].str.strip() for name in names if name}), separator
+
+    width, kept = max(index for index, name in enumerate(names) if name) + 1, []
+    for number, row in enumerate(rows[header_row:], start=header_row + 1):
+        if len(row) == width and row[0].strip() and row != header:
+            kept.append(number)
+        elif len(row) > len(names) and "".join(row[width:]).strip():
+            problems.append(
+                f"{path}, row {number}: {len(row)} cells under {width} columns. "
+                f"Put quotes around a value that holds {separator!r}."
+            )
+        elif row != header and "".join(row[:width]).strip():
+            row[:] = row[:width] + [""] * (width - len(row))
+            kept.append(number)
+    body = np.array([rows[number - 1] for number in kept], object).reshape(-1, width)
+    columns = {name: _column(body[:, index]) for index, name in enumerate(names) if name}
+    return columns, np.array(kept, int), separator
+
+
+def _column(raw: np.ndarray) -> _Column:
+    codes, distinct = pd.factorize(raw)
+    return _Column(codes, pd.Series([cell.strip() for cell in distinct], dtype=object))
 
 
 def _read_text(path: Path) -> str:
@@ -124,10 +143,6 @@ def _read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save the table as 'CSV UTF-8'.") from error
-
-
-def _rows(text: str, separator: str) -> "csv._reader":
-    return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
 
 
 def _plain(name: str) -> str:
@@ -161,7 +176,7 @@ def _find_header(path: Path, text: str, required: Collection[str], known: Collec
 def _convert(text: pd.Series, kind: ColumnType, decimal: str | None, required: bool) -> tuple[pd.Series, pd.Series]:
     """A column's values, and which cells are bad."""
     if kind == "text":
-        return _unescape(text).where(text != ""), (text == "") & required
+        return _as_text(text), (text == "") & required
     values = cells.parse_flags(text) if kind == "flag" else cells.parse_numbers(text, decimal)
     if kind == "integer":
         values = values.where((values % 1 == 0) & (values.abs() < 2**53))
@@ -174,16 +189,18 @@ def _infer(text: pd.Series, decimal: str | None) -> pd.Series:
     numbers = cells.parse_numbers(text, decimal)
     unread = text[numbers.isna()]
     if not cells.is_empty(unread).all() or (len(unread) == len(text) and (unread != "").any()):
-        return _unescape(text).where(text != "")
-    if text.str.match("0[0-9]|[0-9]{16}|.*_").any():
-        return text.where(text != "")
-    return numbers.astype(np.int64) if text.str.fullmatch("-?[0-9]{1,15}").all() else numbers
+        return _as_text(text)
+    lines = "\n" + "\n".join(text.tolist())
+    if re.search("\n(0[0-9]|[0-9]{16})", lines):
+        return _as_text(text)
+    whole = unread.empty and not re.search("[^-0-9\n]", lines) and (numbers.abs() < 2**53).all()
+    return numbers.astype(np.int64) if whole else numbers
 
 
 def _complaint(name: str, cell: str, kind: ColumnType) -> str:
     if not cell:
         return f"{name!r} is empty."
-    if kind != "flag" and cells.is_ambiguous(pd.Series([cell])).all():
+    if kind != "flag" and re.fullmatch(cells.AMBIGUOUS, cell):
         return (
             f"{name!r} is {cell!r}, where the mark could be a decimal one or one between thousands. Write it plainly."
         )
