@@ -1,6 +1,7 @@
 """One simulated patient: her breast, its scan, the reconstructed volume and the boxes of her masses."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +9,10 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from monai_dbt.core.errors import InputError
-from monai_dbt.core.geometry import Grid, Projections, System, get_system
+from monai_dbt.core.geometry import Geometry, Grid, Projections, System, get_system
 from monai_dbt.data.cohort_settings import GLANDULAR_FRACTIONS, CohortSettings, get_settings
 from monai_dbt.physics.fbp import reconstruct
-from monai_dbt.physics.masses import MASS_SHAPES, Mass
+from monai_dbt.physics.masses import MASS_SHAPES
 from monai_dbt.physics.phantom import Breast
 from monai_dbt.physics.scanner import scan_breast
 
@@ -40,7 +41,7 @@ def simulate_case(
 ) -> SimulatedCase:
     """Simulate one case in memory. A seed gives the same breast on any system, at any pixel size, mass or no mass."""
     system, settings = get_system(system), get_settings(settings)
-    require_pixel_size(pixel_mm)
+    require_scan_options(seed, pixel_mm)
     anatomy, disease, exposure = np.random.default_rng(seed).spawn(3)
     view = str(anatomy.choice(["lcc", "rcc", "lmlo", "rmlo"]))
     density = str(anatomy.choice(list(GLANDULAR_FRACTIONS), p=settings.density_shares))
@@ -50,21 +51,49 @@ def simulate_case(
         _add_masses(breast, disease, settings)
 
     projections = scan_breast(breast, system, pixel_mm, exposure, "left" if view[0] == "l" else "right")
-    spacing = (SLICE_MM, pixel_mm, pixel_mm)
-    slices, rows, columns = (math.ceil(mm / step) for mm, step in zip(breast.outline.extent, spacing, strict=True))
-    grid = projections.geometry.volume_grid((slices, rows, columns), spacing)
+    grid = covering_grid(projections.geometry, breast.outline.extent, pixel_mm)
     facts = {
         "view": view,
         "density": density,
         "glandular_fraction": round(fraction, 3),
         "thickness_mm": breast.outline.thickness,
     }
-    lesions = [_lesion(mass, grid, mirrored=view[0] == "r") for mass in breast.masses]
+    mirror = (1, 1, 1 if view[0] == "l" else -1)
+    lesions = [
+        {**lesion_row(mass.body.bounds * mirror, grid), "shape": mass.shape, "obscured": mass.obscured}
+        for mass in breast.masses
+    ]
     return SimulatedCase(reconstruct(projections, grid), grid, projections, facts, lesions)
 
 
-def require_pixel_size(pixel_mm: float) -> None:
-    """Refuse a pixel size outside ``PIXEL_RANGE_MM``."""
+def covering_grid(geometry: Geometry, extent: Sequence[float], pixel_mm: float) -> Grid:
+    """The grid of a volume that holds a (z, y, x) extent in mm."""
+    spacing = (SLICE_MM, pixel_mm, pixel_mm)
+    slices, rows, columns = (math.ceil(mm / step) for mm, step in zip(extent, spacing, strict=True))
+    return geometry.volume_grid((slices, rows, columns), spacing)
+
+
+def lesion_row(corners: np.ndarray, grid: Grid) -> dict[str, Any]:
+    """The row in ``lesions.csv`` of a box with two opposite (z, y, x) corners in mm, z counted from the support."""
+    low, high = np.sort(corners - (0, *grid.corner[1:]), axis=0) / grid.spacing
+    _, y, x = np.round(low).astype(int).tolist()
+    depth, height, width = np.maximum(np.round(high) - np.round(low), 1).astype(int).tolist()
+    return {
+        "x": x,
+        "y": y,
+        "width": width,
+        "height": height,
+        "slice": int((low[0] + high[0]) / 2),
+        "depth": depth,
+        "kind": "mass",
+        "size_mm": round(float(np.sqrt(np.ptp(corners, axis=0)[1:].prod())), 1),
+    }
+
+
+def require_scan_options(seed: int | tuple[int, ...], pixel_mm: float) -> None:
+    """Refuse a negative seed, or a pixel size outside ``PIXEL_RANGE_MM``."""
+    if np.min(seed) < 0:
+        raise InputError(f"the seed must not be negative, but is {seed}")
     if not PIXEL_RANGE_MM[0] <= pixel_mm <= PIXEL_RANGE_MM[1]:
         raise InputError("the pixel size must lie between {} and {} mm, not {}".format(*PIXEL_RANGE_MM, pixel_mm))
 
@@ -76,22 +105,3 @@ def _add_masses(breast: Breast, rng: np.random.Generator, settings: CohortSettin
         shape, obscured = str(rng.choice(MASS_SHAPES)), rng.random() < settings.obscured
         while breast.add_mass(rng, shape, size, obscured) is None and size > 2:
             size *= 0.8  # A thin breast has no room for a large mass.
-
-
-def _lesion(mass: Mass, grid: Grid, mirrored: bool) -> dict[str, Any]:
-    bounds = mass.body.bounds
-    in_grid = bounds * (1, 1, -1 if mirrored else 1) - (0, *grid.corner[1:])
-    low, high = np.sort(in_grid, axis=0) / grid.spacing
-    (_, y, x), (depth, height, width) = np.round(low).astype(int), (np.round(high) - np.round(low)).astype(int)
-    return {
-        "x": int(x),
-        "y": int(y),
-        "width": int(width),
-        "height": int(height),
-        "slice": int((low[0] + high[0]) / 2),
-        "depth": int(depth),
-        "kind": "mass",
-        "shape": mass.shape,
-        "size_mm": round(float(np.sqrt(np.ptp(bounds, axis=0)[1:].prod())), 1),
-        "obscured": mass.obscured,
-    }

@@ -76,7 +76,7 @@ def write_frames(
     The UIDs follow from the content, so the same image is always the same file, and another image never is.
     """
     pixels = np.ascontiguousarray(frames, "<u2")
-    content = [repr((exam, attributes, shared, per_frame)), hashlib.sha256(pixels).hexdigest()]
+    content = [repr((exam, attributes, shared, per_frame)), hashlib.sha256(pixels.data).hexdigest()]
     study = exam.identity.get("StudyInstanceUID") or generate_uid(entropy_srcs=[*content, "study"])
     anatomy = {"AnatomicRegionSequence": _code("76752008", "Breast"), "FrameLaterality": exam.view[0].upper()}
     dataset = build_dataset(

@@ -59,7 +59,7 @@ def grow_mass(rng: np.random.Generator, shape: str, size_mm: float, max_depth_mm
 
 def _spicules(rng: np.random.Generator, radii: np.ndarray) -> np.ndarray:
     """Tapering rays from just under the surface, most of them near the plane of compression."""
-    count, steps, radius = rng.integers(25, 50), 8, float(radii[1:].mean())
+    count, steps, radius = int(rng.integers(25, 50)), 8, float(radii[1:].mean())
     directions = _directions(rng, count, flatten=0.4)
     lengths = (5 + 0.9 * radius) * rng.uniform(0.6, 1.7, count)
     paths = wander(rng, 0.6 * radii * directions, radii * directions, lengths, steps, 0.12)

@@ -16,7 +16,7 @@ class Outline:
 
     def __init__(self, rng: np.random.Generator, view: str, thickness_mm: float, scale: float) -> None:
         size = scale * (thickness_mm / 59) ** 0.4 * rng.uniform(0.88, 1.12)
-        self.thickness = float(round(thickness_mm * scale**0.8))
+        self.thickness = float(max(round(thickness_mm * scale**0.8), 20))
         self.length = 88 * size * rng.uniform(0.85, 1.15)
         self.rim = min(0.36 * self.thickness, 0.3 * self.length)
         above, below = size * rng.uniform(0.9, 1.1, 2) * ((100, 62) if view == "mlo" else (78, 78))

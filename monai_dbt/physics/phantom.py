@@ -1,6 +1,7 @@
 """A seeded breast, defined in millimetres and drawn one layer at a time on any grid."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numba
 import numpy as np
@@ -60,7 +61,7 @@ class Breast:
         mass = grow_mass(rng, shape, size_mm, 0.55 * self.outline.thickness)
         half = mass.body.bounds[1]
         points = np.stack(np.meshgrid(*self._survey, indexing="ij"), axis=-1) + rng.uniform(-0.5, 0.5, 3) * _SURVEY_MM
-        room = self._under_skin > 0.8 * half.max() + 4
+        room = self._under_skin > 0.8 * half.max() + min(4, 0.4 * self.outline.rim)
         room &= (np.abs(points - np.multiply(self.outline.extent, (0.5, 0, 0.5))) + half + 2 < self._half_box).all(-1)
         for other in self.masses:  # Apart even when seen from above, so that a mark is never ambiguous.
             low, high = other.body.bounds
@@ -155,28 +156,38 @@ class _Plan:
 
 
 _f = np.float32  # Keeps the kernels in single precision, which doubles their speed.
+_Values = Any  # One number, or an array of them.
 
 
 @numba.njit(nogil=True, cache=True, fastmath=True, inline="always")
-def _clip(value: float) -> float:
+def _clip(value: _Values) -> _Values:
     return np.minimum(np.maximum(value, _f(0)), _f(1))
 
 
 @numba.njit(nogil=True, cache=True, fastmath=True)
-def _gland_share(excess: float) -> float:
+def _gland_share(excess: _Values) -> _Values:
     """The share of gland at a score above the threshold. Even dense gland keeps some fat between its lobules."""
     return _f(_DENSEST) * _clip(_f(0.5) + _f(0.55) * excess)
 
 
 @numba.njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
-def _under_skin(inset: float, level: float, rim: float) -> float:
+def _under_skin(inset: _Values, level: _f, rim: _Values) -> _Values:
     """About how many mm lie between a point and the air; the rim's cross-section is half an ellipse."""
     outward = np.maximum(_f(1) - inset / rim, _f(0))
     return (_f(1) - np.sqrt(outward * outward + level * level)) * rim
 
 
 @numba.njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
-def _score(found, clouds, grain, bias, inset, level, rim, ends):  # type: ignore[no-untyped-def]
+def _score(
+    found: np.ndarray,
+    clouds: np.ndarray,
+    grain: np.ndarray,
+    bias: np.ndarray,
+    inset: np.ndarray,
+    level: _f,
+    rim: _f,
+    ends: np.ndarray,
+) -> None:
     """Turn the squared distances to the two nearest lobules, in place, into the result of ``_Plan.scores``."""
     for row in range(len(ends)):
         first, second = found[0, row], found[1, row]
@@ -198,7 +209,7 @@ def _score(found, clouds, grain, bias, inset, level, rim, ends):  # type: ignore
 
 
 @numba.njit(nogil=True, cache=True, fastmath=True)
-def _mix_tissues(scores: np.ndarray, threshold: float, ends: np.ndarray) -> np.ndarray:
+def _mix_tissues(scores: np.ndarray, threshold: _f, ends: np.ndarray) -> np.ndarray:
     layer = np.zeros(scores.shape[1:], np.float32)
     for row in range(len(ends)):
         for i in range(ends[row]):
@@ -208,7 +219,7 @@ def _mix_tissues(scores: np.ndarray, threshold: float, ends: np.ndarray) -> np.n
 
 
 @numba.njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
-def _wrap_in_skin(layer: np.ndarray, inset: np.ndarray, muscle: np.ndarray, level: float, rim: float) -> None:
+def _wrap_in_skin(layer: np.ndarray, inset: np.ndarray, muscle: np.ndarray, level: _f, rim: _f) -> None:
     """Add the muscle, a wedge that is thickest at the chest wall, then the skin, and clear the air."""
     for row in range(len(layer)):
         for i in range(layer.shape[1]):

@@ -33,7 +33,7 @@ class Texture:
 
 
 @numba.njit(nogil=True, cache=True, fastmath=True)
-def _interpolate(tile: np.ndarray, points: np.ndarray, scale: float, ends: np.ndarray) -> np.ndarray:
+def _interpolate(tile: np.ndarray, points: np.ndarray, scale: np.float32, ends: np.ndarray) -> np.ndarray:
     values = np.zeros(points.shape[1:], np.float32)
     last, one = np.uint32(len(tile) - 1), np.uint32(1)
     for row in range(len(values)):
