@@ -29,7 +29,7 @@ class Window:
     def __call__(self, stored: np.ndarray) -> np.ndarray:
         low, high = self.limits or value_range([(self, stored)])
         outside = self._outside(stored)
-        grey = stored.astype(np.float32)
+        grey: np.ndarray = stored.astype(np.float32)
         grey -= (low - self.intercept) / self.slope
         grey /= max(high - low, 1e-12) / self.slope
         if outside is not None:

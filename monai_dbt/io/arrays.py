@@ -1,9 +1,11 @@
 """Volumes stored as one array: NIfTI, MetaImage, NRRD and NumPy."""
 
+import re
 import zipfile
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from monai_dbt.core.errors import InputError
 from monai_dbt.core.window import Window
 from monai_dbt.io.source import VolumeSource
 
+_DATA_FILE = re.compile(r"^(?:ElementDataFile *=|data ?file:)(.*)", re.MULTILINE)
 _MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
 
 
@@ -62,9 +65,10 @@ class NiftiSource(_ArraySource):
         import nibabel
 
         image = nibabel.load(path, mmap=False, keep_file_open=True)
-        assert isinstance(image, nibabel.Nifti1Image)
+        if not isinstance(image, nibabel.Nifti1Image):
+            raise InputError(f"{path} is not a NIfTI volume.")
         sizes = image.shape[:3] if set(image.shape[3:]) <= {1} else image.shape
-        self._proxy = image.dataobj.reshape((*sizes, 1) if len(sizes) == 2 else sizes)
+        self._proxy = cast(Any, image.dataobj).reshape((*sizes, 1) if len(sizes) == 2 else sizes)
         scaled = (self._proxy.slope, self._proxy.inter) != (1, 0)
         unit = _MM_PER_UNIT.get(image.header.get_xyzt_units()[0], 1.0)
         steps = [step * unit for step in image.header.get_zooms()[: len(sizes)]]
@@ -110,6 +114,8 @@ class ItkSource(_ArraySource):
             affine[: len(axes), axis] = np.multiply(self._io.GetDirection(axis), self._io.GetSpacing(axis))
             affine[axis, 3] = self._io.GetOrigin(axis)
         self._place(affine)
+        if path.suffix.lower() in (".mhd", ".nhdr") and (named := _DATA_FILE.search(path.read_text(errors="replace"))):
+            self.files += [file for file in [path.parent / named[1].strip()] if file.is_file()]
 
     def _decode(self, indices: list[int], reduce: int) -> np.ndarray:
         return self._whole if indices == self.order else self._whole[indices]

@@ -1,6 +1,7 @@
 """Turns TCIA's download of BCS-DBT and its tables into a dataset."""
 
 import logging
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -97,7 +98,7 @@ def _read_all(
         given = [
             file for file in files if file.suffix.lower() == ".csv" and word in re.sub("[ _]", "-", file.name.lower())
         ]
-    tables = [given] if not isinstance(given, list | tuple) else given
+    tables = [given] if isinstance(given, str | os.PathLike) else given
     if not tables:
         return None
     table = pd.concat(

@@ -6,9 +6,10 @@ import pandas as pd
 AMBIGUOUS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"  # as in 1,234: a decimal mark, or one between the thousands
 
 _EMPTY = ("", "na", "n/a", "nan", "null", "none", "-")
-_FLAGS = dict.fromkeys(("true", "yes", "y", "t", "1", "1.0", "wahr", "vrai", "verdadero"), 1.0) | dict.fromkeys(
-    ("false", "no", "n", "f", "0", "0.0", "falsch", "faux", "falso"), 0.0
+_FLAGS = dict.fromkeys(("true", "yes", "y", "t", "wahr", "vrai", "verdadero"), 1.0) | dict.fromkeys(
+    ("false", "no", "n", "f", "falsch", "faux", "falso"), 0.0
 )
+_PLAIN_SIGNS = {0x2212: "-", **{code: chr(code - 0xFEE0) for code in range(0xFF0B, 0xFF1A)}}  # minus; full-width forms
 _GROUPED = r"[+-]?[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{3}})+"
 
 
@@ -19,7 +20,8 @@ def is_empty(cells: pd.Series) -> pd.Series:
 
 def parse_flags(cells: pd.Series) -> pd.Series:
     """1 for true and 0 for false."""
-    return cells.str.lower().map(_FLAGS).astype(float)
+    numbers = parse_numbers(cells, None)
+    return cells.str.lower().map(_FLAGS).astype(float).fillna(numbers.where(numbers.isin([0, 1])))
 
 
 def parse_numbers(cells: pd.Series, decimal: str | None) -> pd.Series:
@@ -32,7 +34,7 @@ def parse_numbers(cells: pd.Series, decimal: str | None) -> pd.Series:
             return _finite(cells.astype(float))
         except ValueError:
             pass
-    cells = cells.str.replace("\u2212", "-").str.replace(
+    cells = cells.str.translate(_PLAIN_SIGNS).str.replace(
         "(?<=[0-9])[ '\u2019\u00a0\u202f](?=[0-9]{3}(?![0-9]))", "", regex=True
     )
     if decimal is None:

@@ -42,7 +42,9 @@ def export_coco(dataset: Dataset, folder: PathLike, all_slices: bool = False) ->
 
     pairs = list(zip(dataset, dataset.cases.to_dict("records"), strict=True))
     written = map_in_threads(write_case, pairs, progress="Writing pictures")
-    images = [{"id": number} | image for number, image in enumerate((i for case in written for i in case), start=1)]
+    images: list[Entry] = [
+        {"id": number} | image for number, image in enumerate((i for case in written for i in case), start=1)
+    ]
     labelled = set(dataset.cases.loc[dataset.cases["labelled"], "case"])
     parts: dict[str, list[Entry]] = {}
     for image in images:

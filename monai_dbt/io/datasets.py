@@ -19,12 +19,13 @@ BOX_COLUMNS: dict[str, ColumnType] = {
 }
 
 _CASE_OPTIONS: dict[str, ColumnType] = {
-    **dict.fromkeys(("patient", "study", "view", "split", "projections"), "text"),
+    **dict.fromkeys(("patient", "patient_id", "study", "view", "split", "projections"), "text"),
     **dict.fromkeys(("pixel_mm", "slice_mm"), "number"),
     **dict.fromkeys(("fold", "slices", "rows", "columns"), "integer"),
     **dict.fromkeys(("labelled", "labeled", "turned"), "flag"),
 }
 _LESION_OPTIONS: dict[str, ColumnType] = {"depth": "number", "kind": "text", "ignore": "flag"}
+_OTHER_NAMES = {"labeled": "labelled", "patient_id": "patient"}  # missed, these would leak or make false negatives
 _PATH_COLUMNS = ("image", "projections")
 _SPLIT_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 
@@ -104,8 +105,7 @@ def _read_cases(path: Path, problems: list[str]) -> pd.DataFrame:
     cases = read_table(path, {"case": "text", "image": "text"}, _CASE_OPTIONS, problems)
     if cases.empty and not problems:
         raise InputError(f"{path} lists no cases.")
-    if "labelled" not in cases:
-        cases = cases.rename(columns={"labeled": "labelled"})
+    cases = cases.rename(columns={other: name for other, name in _OTHER_NAMES.items() if name not in cases})
     cases = cases.drop(columns=[name for name in ("split", "fold") if name in cases and cases[name].isna().all()])
     cases["patient"] = cases["patient"].fillna(cases["case"]) if "patient" in cases else cases["case"]
     cases["labelled"] = cases["labelled"].fillna(1).astype(bool) if "labelled" in cases else True

@@ -65,14 +65,14 @@ def find_cases(inputs: PathLike | Iterable[PathLike], split: str | None = None) 
 
 
 def files_under(folder: Path) -> Iterator[Path]:
-    """Every file below a folder that is not hidden. Links are followed, but no folder is entered twice."""
+    """Every file below a folder that is not hidden or among results. Links are followed, but never in a circle."""
     entered = set()
 
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename} cannot be listed: {error.strerror}")
 
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(parent)) in entered:
+        if (real := os.path.realpath(parent)) in entered or {"marks.csv", "about.json"} <= set(names):
             folders.clear()
             continue
         entered.add(real)
@@ -131,7 +131,7 @@ def _dicom_images(items: Sequence[Item], named: set[Path], damaged: dict[Path, s
         elif item.path in named:
             if item.kind not in READABLE:
                 entry = replace(entry, status="failed", reason=f"{item.path.name} is {item.description}.")
-        elif item.kind not in (Kind.VOLUME, Kind.SLICE):
+        elif item.kind is not Kind.VOLUME and (item.kind is not Kind.SLICE or len(files) == 1):
             remedy = "; name the file itself to use it" if item.kind in READABLE else ""
             entry = replace(entry, status="skipped", reason=item.description + remedy)
         elif _is_copy(item.path, first := first_copy.setdefault(item.instance, item.path)):

@@ -82,7 +82,7 @@ class VolumeSource(ABC):
             array = self._decode(indices, reduce)
             windows = [self.windows[index] for index in indices]
             whole = len(set(indices)) == self.shape[0]
-            if whole and not any(_varies(image, array[0, 0, 0]) for image in array):
+            if whole and not _varies(array, array[0, 0, 0]):
                 raise self._blank()
             factor = next(2**n for n in range(reduce + 1) if array.shape[1:] == _reduced(self.shape[1:], n))
             if not (whole and factor == 1) and not all(window.limits for window in windows):
@@ -112,7 +112,7 @@ class VolumeSource(ABC):
         try:
             chosen = np.arange(self.shape[0])[slice(None) if slices is None else _as_index(slices)]
         except IndexError:
-            chosen = np.empty(0)
+            chosen = np.empty(0, int)
         if not chosen.size:
             raise InputError(f"{self.path} has the slices 0 to {self.shape[0] - 1}, so {slices} cannot be read.")
         return chosen.tolist()
@@ -165,5 +165,5 @@ def _reduced(size: tuple[int, int], times: int) -> tuple[int, ...]:
     return tuple(math.ceil(side / 2**times) for side in size)
 
 
-def _varies(values: np.ndarray, first: np.generic) -> bool:
-    return bool(((values != first) & (values == values)).any())  # NaN is no content
+def _varies(array: np.ndarray, first: np.generic) -> bool:
+    return any(((image != first) & (image == image)).any() for image in array)  # NaN is no content

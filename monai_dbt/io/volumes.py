@@ -1,5 +1,6 @@
 """Opens any supported file or series folder as a volume."""
 
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -48,7 +49,7 @@ def open_volume(
     any_modality: bool = False,
 ) -> VolumeSource:
     """Read only the header of what ``read_volume`` reads. ``any_modality`` admits DICOM images of other organs."""
-    listed = [Path(file) for file in path] if isinstance(path, list | tuple) else [Path(path)]  # type: ignore[arg-type]
+    listed = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(file) for file in path]
     where = listed[0] if len(listed) == 1 else listed[0].parent
     with reading(where):
         if not where.exists():

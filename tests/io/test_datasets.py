@@ -49,7 +49,7 @@ def test_a_written_dataset_can_be_moved(tmp_path):
         ("case,image,split\na,1,val\nb,2,", BOXES, "row 3: 'split' is empty"),
         ("case,image,pixel_mm\na,1,0", BOXES, "row 2: 'pixel_mm' must be above 0"),
         ("case,image,patient,split\na,1,p,val\nb,2,p,test", BOXES, "patient 'p' is in the splits val and test"),
-        ("case,image,patient,fold\na,1,p,0\nb,2,p,1", BOXES, "patient 'p' is in the folds 0 and 1"),
+        ("case,image,Patient ID,fold\na,1,p,0\nb,2,p,1", BOXES, "patient 'p' is in the folds 0 and 1"),
         ("case,image,split\na,1,val\nb,./1,test", BOXES, "image .* is in the splits val and test"),
         ("case,image\na,1", f"{BOXES}\n{{b}},1,1,1,1,0", "row 2: the case '{b}' is not in cases.csv"),
         ("case,image\n007,1", f"{BOXES}\n7,1,1,1,1,0", "leading zeros"),
@@ -78,7 +78,8 @@ def test_boxes_on_another_grid_name_the_row_and_both_sizes(tmp_path):
     for part in (
         "4 problems",
         "gone.dcm does not exist",
-        "row 4, case 'a': the box spans x 25 to 35 and y 5 to 15, outside the image, which is 30 pixels wide and 40 high",
+        "row 4, case 'a': the box spans x 25 to 35 and y 5 to 15, outside the image",
+        "which is 30 pixels wide and 40 high",
         "row 5, case 'a': the box is on slice 5, outside the image, whose 5 slices are 0 to 4",
         "80 rows are stated, but the image has 40",
     ):

@@ -41,6 +41,7 @@ def export(tmp_path_factory):
         "generated": image_type("TOMOSYNTHESIS", "GENERATED_2D"),
         "cview": {"SeriesDescription": "L CC C-View"},
         "projection": image_type("TOMO_PROJ"),
+        "lone": image_type("TOMO"),
         "stripped": capture,
         "sco": capture,
     }.items():
@@ -53,6 +54,9 @@ def export(tmp_path_factory):
     shutil.copy(folder / "volume", folder / "volume again")
     Image.new("L", (4, 4)).save(folder / "logo.png")
     (folder / "README.TXT").write_text("viewer")
+    files.write(folder / "earlier results/mask.dcm")
+    for name in ("marks.csv", "about.json"):
+        (folder / "earlier results" / name).touch()
     (folder / ".DS_Store").write_text("hidden")
     return folder
 
@@ -64,6 +68,7 @@ SKIPPED = {
     "oneframe": "synthesised 2D",
     "generated": "synthesised 2D",
     "cview": "synthesised 2D",
+    "lone": "one slice",
     "ffdm": "2D mammogram",
     "sco": "Hologic's private format; export the study as Breast Tomosynthesis",
     "stripped": "secondary capture",
@@ -149,7 +154,7 @@ def test_a_dataset_needs_no_lesions_and_gives_its_split(tmp_path):
     (tmp_path / "cases.csv").write_text("case,image,split,pixel_mm\n007,a.dcm,test,0.2\n8,b.dcm,train,\n")
     (case,), _ = io.find_cases(tmp_path, "test")
     assert (case.id, case.image, case.pixel_mm) == ("007", tmp_path / "a.dcm", 0.2)
-    with pytest.raises(InputError, match="no cases in the split 'val'. Its splits: test, train"):
+    with pytest.raises(InputError, match=r"no cases in the split 'val'\. Its splits: test, train"):
         io.find_cases(tmp_path, "val")
     with pytest.raises(InputError, match="gone does not exist"):
         io.find_cases(tmp_path / "gone")

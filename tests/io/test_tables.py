@@ -42,6 +42,7 @@ def read(tmp_path, text, **options):
         "case\tx\tslice\n007\t1\u00a0116,5\t4\nNA\t3\t0\n",
         'case,x,slice\n007,"1,116.5",4.0\n"NA","3e0","0"\n',
         "Lesions, 2024,,\n,,\n Case , X ,Slice,,\n\n007 , 1116.5, 4,,\n,,\nNA,3,0\n,,\n",
+        "case,x,slice\n007,\uff11116\uff0e5,\uff14\nNA,3,0\n",
         ",slice,case,x\n0,4,007,1116.5\n1,0,NA,3\n",
         "case,x,slice\n007,1116.5,4\ncase,x,slice\nNA,3,0\n",
     ],
@@ -81,9 +82,13 @@ def test_problems_can_be_collected_while_the_sound_rows_are_kept(tmp_path):
 
 
 def test_other_columns_are_numbers_unless_they_look_like_identifiers(tmp_path):
-    table = read(tmp_path, "case;x;slice;age;site;mm;ok\na;1;1;61;01;0,5;Yes\nb;1;1;47;12;;\n", optional={"ok": "flag"})
-    assert (table["age"].tolist(), table["site"].tolist()) == ([61, 47], ["01", "12"])
-    np.testing.assert_array_equal(table[["mm", "ok"]], [[0.5, 1], [np.nan, np.nan]])
+    table = read(
+        tmp_path,
+        "case;x;slice;age;site;mm;ok\na;1;1;61;01;0,5;Yes\nb;1;1;47;12;;\nc;1;1;5;3;1;0E+00",
+        optional={"ok": "flag"},
+    )
+    assert (table["age"].tolist(), table["site"].tolist()) == ([61, 47, 5], ["01", "12", "3"])
+    np.testing.assert_array_equal(table[["mm", "ok"]], [[0.5, 1], [np.nan, np.nan], [1, 0]])
 
 
 def test_numbers_and_hostile_names_survive_a_round_trip_and_no_cell_is_a_formula(tmp_path):

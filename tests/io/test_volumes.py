@@ -56,6 +56,7 @@ def test_one_bright_voxel_lands_on_itself_in_every_format(tmp_path, array, form)
     volume = read_volume(path)
     np.testing.assert_array_equal(volume.array, array)
     assert volume.array.dtype == np.uint16
+    assert set(io.open_volume(path).files) == {file for file in tmp_path.rglob("*") if file.is_file()}
     assert (volume.spacing, volume.pixel_source) == (
         (SPACING, "read") if form in WITH_SPACING else ((1, 0.1, 0.1), "assumed")
     )
@@ -75,7 +76,7 @@ def test_a_truncated_file_fails_by_name(tmp_path, form):
     [
         (
             "a.mha",
-            b"ObjectType = Image\nNDims = 3\nDimSize = 8000 8000 900\nElementType = MET_USHORT\nElementDataFile = LOCAL\n",
+            b"NDims = 3\nDimSize = 8000 8000 900\nElementType = MET_USHORT\nElementDataFile = LOCAL\n",
         ),
         ("a.nrrd", b"NRRD0004\ntype: short\ndimension: 3\nsizes: 8000 8000 900\nendian: little\nencoding: raw\n\n"),
         ("a.pgm", b"P5 9100 50 255\n"),

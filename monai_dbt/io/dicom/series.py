@@ -62,9 +62,9 @@ def group_series(items: Iterable[Item]) -> list[list[Item]]:
     groups: dict[Hashable, dict[Hashable, Item]] = {}
     for item in items:
         in_series = item.frames == 1 and item.kind in (Kind.SLICE, Kind.SLABS, Kind.PROJECTIONS, Kind.OTHER_MODALITY)
-        group = groups.setdefault((item.kind, item.series) if in_series else item.path, {})
-        group.setdefault(item.instance or item.path, item)
-    found = [list(group.values()) for group in groups.values()]
+        members = groups.setdefault((item.kind, item.series) if in_series else item.path, {})
+        members.setdefault(item.instance or item.path, item)
+    found = [list(members.values()) for members in groups.values()]
     for group in found:
         if len(group) == 1 and group[0].alone is not group[0].kind:
             group[0] = replace(group[0], kind=group[0].alone, description=group[0].alone.value)

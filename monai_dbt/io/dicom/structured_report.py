@@ -36,9 +36,11 @@ def write_structured_report(source: DicomSource, marks: pd.DataFrame, path: Path
     groups = [_group(references, mark, number)[0] for number, mark in enumerate(marks.to_dict("records"), start=1)]
     summary = sr.CodeContentItem(_SUMMARY, _WITH_FINDINGS if groups else _WITHOUT_FINDINGS, "CONTAINS")
     root = sr.ContainerContentItem(Code("126000", "DCM", "Imaging Measurement Report"), False, template_id="1500")
-    root.ContentSequence = [
-        *sr.LanguageOfContentItemAndDescendants(Code("en-US", "RFC5646", "English (United States)")),
-        *sr.ObservationContext(observer_device_context=sr.ObserverContext(Code("121007", "DCM", "Device"), device)),
+    content = [
+        *sr.LanguageOfContentItemAndDescendants(sr.CodedConcept("en-US", "RFC5646", "English (United States)")),
+        *sr.ObservationContext(
+            observer_device_context=sr.ObserverContext(sr.CodedConcept("121007", "DCM", "Device"), device)
+        ),
         sr.CodeContentItem(
             Code("121058", "DCM", "Procedure reported"), Code("71651007", "SCT", "Mammography"), "HAS CONCEPT MOD"
         ),
@@ -48,6 +50,7 @@ def write_structured_report(source: DicomSource, marks: pd.DataFrame, path: Path
         *([_container(Code("126010", "DCM", "Imaging Measurements"), groups)] if groups else []),
         _container(Code("C0034375", "UMLS", "Qualitative Evaluations"), [summary]),
     ]
+    root.ContentSequence = sr.ContentSequence(content)
     save(sr.ComprehensiveSR(references.images, root, is_complete=True, **new_series(9001, "marks")), path)
 
 
@@ -67,5 +70,5 @@ def _group(
 
 def _container(name: Code, items: list[Any]) -> sr.ContainerContentItem:
     container = sr.ContainerContentItem(name, is_content_continuous=False, relationship_type="CONTAINS")
-    container.ContentSequence = items
+    container.ContentSequence = sr.ContentSequence(items)
     return container

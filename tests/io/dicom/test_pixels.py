@@ -101,15 +101,14 @@ def test_a_truncated_file_fails_by_name_before_decoding(tmp_path, syntax, kept):
 
 
 @pytest.mark.parametrize("syntax", files.ENCODERS, ids=lambda syntax: syntax.keyword)
-@pytest.mark.parametrize("ending", [b"", b"\xff\xd9"])
-def test_a_short_stream_never_gives_zeros(tmp_path, syntax, ending):
-    if ending and syntax == uid.JPEGLosslessSV1:
-        pytest.skip("lossless JPEG states no length, so a stream that is cut and then closed is valid")
+def test_a_short_stream_never_gives_zeros(tmp_path, syntax):
     array = files.noise()
     streams = [files.ENCODERS[syntax](frame) for frame in array]
-    streams[2] = streams[2][: len(streams[2]) // 2] + ending
-    with pytest.raises(InputError, match=r"short\.dcm"):
-        io.read_volume(files.write(tmp_path / "short.dcm", array, syntax, streams))
+    half = streams[2][: len(streams[2]) // 2]
+    closed = [] if syntax == uid.JPEGLosslessSV1 else [half + b"\xff\xd9"]  # libjpeg accepts an early end marker
+    for streams[2] in [half, *closed]:
+        with pytest.raises(InputError, match=r"short\.dcm"):
+            io.read_volume(files.write(tmp_path / "short.dcm", array, syntax, streams))
 
 
 @pytest.mark.parametrize("syntax", [*files.ENCODERS, uid.RLELossless], ids=lambda syntax: syntax.keyword)
