@@ -30,3 +30,8 @@ from .coco_results import import_coco_results as import_coco_results
 from .packing import pack_bundle as pack_bundle
 from .storing import stored_network as stored_network
 from .cross_validation import cross_validate as cross_validate
+from .featureless_study import write_study as write_study
+from .featureless_trainer import KnowledgeBaseTrainer as KnowledgeBaseTrainer
+from .featureless_trainer import earlier_model as earlier_model
+from .featureless_trainer import featureless_settings as featureless_settings
+from .rescoring import rescore_results as rescore_results

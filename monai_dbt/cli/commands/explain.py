@@ -1,4 +1,7 @@
-"""Draw Grad-CAM, the predicted density map and the four edge distributions of one mark."""
+"""Draw Grad-CAM, the predicted density map and the four edge distributions of one mark.
+
+With a featureless model it draws the known regions that are most like the mark, which may be any detector's.
+"""
 
 import argparse
 from pathlib import Path
@@ -20,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import monai_dbt
     from monai_dbt.core.files import atomic_path
+    from monai_dbt.detectors.featureless import FeaturelessDetector
     from monai_dbt.metrics.scope import name_some
 
     if args.out.suffix.lower() not in _FORMATS:
@@ -36,10 +40,13 @@ def run(args: argparse.Namespace) -> int:
     if not 1 <= args.mark <= len(marks):
         raise InputError(f"Case {case.id!r} has {len(marks):,} marks, counted from 1, so --mark {args.mark} is none.")
     mark = marks.iloc[args.mark - 1].to_dict()
-    explanation = detector.explain(case, mark)
-    if explanation is None:
+    if isinstance(detector, FeaturelessDetector):
+        figure = monai_dbt.reporting.similar_figure(*detector.most_similar(case, mark))
+    elif explanation := detector.explain(case, mark):
+        figure = monai_dbt.reporting.explanation_figure(case, mark, explanation)
+    else:
         raise InputError(f"{args.model} gives no heat map for this mark; only networks do, for marks that they made.")
     with atomic_path(args.out) as partial:
-        monai_dbt.reporting.explanation_figure(case, mark, explanation).savefig(partial)
+        figure.savefig(partial)
     print(f"Figure: {args.out}")
     return 0

@@ -1,7 +1,11 @@
-"""The breast's edge, by the optimal threshold between background and foreground."""
+"""The breast's edge: in a view by the optimal threshold, in slices by their air."""
 
 import numpy as np
 from scipy import ndimage
+
+from monai_dbt.transforms.breast import segment_breast
+
+_SKIN_MM = 3.0
 
 
 def optimal_threshold(image: np.ndarray) -> float:
@@ -23,3 +27,12 @@ def breast_mask(image: np.ndarray) -> np.ndarray:
     if count == 0:
         return np.zeros(image.shape, bool)
     return ndimage.binary_fill_holes(labels == 1 + np.bincount(labels.ravel())[1:].argmax())
+
+
+def inner_tissue(slices: np.ndarray, pixel_mm: float) -> np.ndarray:
+    """The ``(Y, X)`` pixels that lie under the skin in four of five ``(Z, Y, X)`` slices.
+
+    The optimal threshold fails on slices: there it parts gland from fat.
+    """
+    breast = segment_breast(np.sort(slices, axis=0)[None, len(slices) // 5])
+    return breast if breast.all() else ndimage.distance_transform_edt(breast, pixel_mm) > _SKIN_MM

@@ -1,5 +1,7 @@
 """The difference of Gaussians (eqs. 1 and 2), and the binning that makes it cheap."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from monai_dbt.core.errors import InputError
@@ -43,6 +45,7 @@ def difference_of_gaussians(
     return (masked_gaussian(images, narrow, mask) - masked_gaussian(images, wide, mask)) * mask
 
 
+@lru_cache(maxsize=8)  # the views of a scan share theirs
 def _gaussian_matrix(size: int, sigma: float) -> np.ndarray:
     radius = int(5 * sigma) + 1
     kernel = np.exp(-0.5 * (np.arange(radius + 1) / sigma) ** 2)

@@ -1,0 +1,74 @@
+"""Both stages behind the detector protocol."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from monai_dbt.core.dataset import Case
+from monai_dbt.core.results import Detection
+from monai_dbt.detectors.base import Detector
+from monai_dbt.detectors.featureless.blend import Blend
+from monai_dbt.detectors.featureless.knowledge import Kind, KnowledgeBase, KnownRegions
+from monai_dbt.detectors.featureless.scan import Scan
+from monai_dbt.detectors.featureless.settings import FeaturelessSettings, StageOne
+from monai_dbt.metrics.froc import FrocCurve
+
+_OPERATING_FPS = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class FeaturelessDetector(Detector):
+    """Stage 1 proposes marks, and stage 2 scores them: by ``blend``, or by the decision index alone without one.
+
+    Marks get the extra columns ``searched`` (``projections`` or ``slices``), ``first_score`` and ``decision_index``.
+    """
+
+    stage_one: StageOne
+    knowledge: KnowledgeBase
+    blend: Blend | None = None
+    about: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def fit(cls, stage_one: StageOne, knowledge: KnowledgeBase) -> "FeaturelessDetector":
+        """Score the base's own candidates, a patient left out at a time, to set the blend and the threshold."""
+        queries = knowledge.known[knowledge.known.kinds != Kind.NORMAL]
+        scores, hits = np.empty(len(queries)), queries.kinds == Kind.MASS
+        for patient in np.unique(queries.patients):
+            own = queries.patients == patient
+            scores[own] = knowledge.decision_index(queries.images[own], patient)
+        blend = Blend.fit(queries.scores, scores, hits) if knowledge.settings.blend else None
+        scores = blend(queries.scores, scores) if blend else scores
+        least = FrocCurve(scores[hits], scores[~hits], len(np.unique(queries.volumes))).threshold(_OPERATING_FPS)
+        threshold = {"score": float(min(least, scores.max())), "false_positives": _OPERATING_FPS, "per": "volume"}
+        return cls(stage_one, knowledge, blend, {"threshold": threshold})
+
+    @property
+    def settings(self) -> FeaturelessSettings:
+        """Those of both stages."""
+        return FeaturelessSettings(stage_one=self.stage_one, stage_two=self.knowledge.settings)
+
+    def detect(self, case: Case) -> Detection:
+        scan = Scan(case, self.settings)
+        return Detection(self.rescore(scan, scan.candidates(), self.blend), scan.source.shape)
+
+    def describe(self) -> dict[str, Any]:
+        variant = "slice variant" if self.stage_one.source == "slices" else self.stage_one.method
+        return {"model": f"featureless ({variant}, scheme {self.knowledge.settings.scheme})", **self.about}
+
+    def rescore(self, scan: Scan, marks: pd.DataFrame, blend: Blend | None = None) -> pd.DataFrame:
+        """Stage 2 on any detector's marks, best first. ``blend`` must be fitted to that detector's scores."""
+        first = marks["score"].to_numpy(np.float64)
+        index = self.knowledge.decision_index(scan.regions(marks), scan.patient)
+        marks = marks.assign(score=blend(first, index) if blend else index, first_score=first, decision_index=index)
+        return marks.sort_values("score", ascending=False, kind="stable", ignore_index=True)
+
+    def most_similar(
+        self, case: Case, mark: Mapping[Any, Any] | pd.Series, count: int = 6
+    ) -> tuple[np.ndarray, KnownRegions, np.ndarray]:
+        """A mark's region, the known regions most like it, and their mutual information with it."""
+        scan = Scan(case, self.settings)
+        region = scan.regions(pd.DataFrame([mark]))[0]
+        return region, *self.knowledge.most_similar(region, scan.patient, count)

@@ -1,0 +1,116 @@
+"""Stage 2's knowledge base: regions whose truth is known."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+
+from monai_dbt.core.errors import InputError
+from monai_dbt.detectors.featureless.regions import as_compared
+from monai_dbt.detectors.featureless.settings import Scheme, StageTwo
+from monai_dbt.metrics.information import decision_index, mutual_information
+
+
+class Kind(IntEnum):
+    """What a region shows: a candidate that hit a lesion, one that did not, or a random place in a normal breast."""
+
+    MASS = 0
+    FALSE = 1
+    NORMAL = 2
+
+
+NEGATIVES: dict[Scheme, tuple[Kind, ...]] = {"A": (Kind.FALSE,), "B": (Kind.NORMAL,), "C": (Kind.FALSE, Kind.NORMAL)}
+_LACKING = {
+    Kind.MASS: "masses (candidates that hit a lesion). Add cases with lesions, or check pixel_mm and the sigmas",
+    Kind.FALSE: "false candidates. Add cases, or choose scheme B",
+    Kind.NORMAL: "normal regions. Add cases without lesions, or choose scheme A",
+}
+
+
+def key_of(name: str) -> int:
+    """The number that stands for a patient or a case: 63 bits of the name's SHA-256."""
+    return int.from_bytes(hashlib.sha256(name.encode(errors="surrogatepass")).digest()[:8]) >> 1
+
+
+@dataclass(frozen=True, eq=False)
+class KnownRegions:
+    """Columns of equal length. ``patients`` and ``volumes`` hold keys, never names; ``scores`` are stage 1's."""
+
+    images: np.ndarray  #: (N, pixels, pixels) uint8
+    kinds: np.ndarray
+    patients: np.ndarray
+    volumes: np.ndarray
+    scores: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, rows: np.ndarray) -> "KnownRegions":
+        return KnownRegions(**{name: column[rows] for name, column in vars(self).items()})
+
+    @classmethod
+    def joined(cls, parts: Sequence["KnownRegions"]) -> "KnownRegions":
+        """The rows of all parts."""
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
+    @classmethod
+    def checked(cls, columns: Mapping[str, np.ndarray], pixels: int) -> "KnownRegions":
+        """From stored arrays, which must be those of ``vars(regions)``."""
+        if set(columns) != {field.name for field in fields(cls)}:
+            raise InputError(f"a knowledge base has the arrays {', '.join(field.name for field in fields(cls))}")
+        known, count = cls(**columns), columns["kinds"].size
+        shapes = dict.fromkeys(columns, (count,)) | {"images": (count, pixels, pixels)}
+        if any(column.shape != shapes[name] for name, column in columns.items()) or known.images.dtype != np.uint8:
+            raise InputError(f"the arrays do not hold {count:,} regions of {pixels} x {pixels} bytes")
+        if not (np.isin(known.kinds, list(Kind)).all() and np.isfinite(known.scores).all()):
+            raise InputError("a region has an unknown kind or a score that is not finite")
+        return known
+
+
+class KnowledgeBase:
+    """Compares regions with the known ones of a scheme. A query never meets its own patient's regions.
+
+    Raises ``InputError`` unless masses, and each kind of negative in the scheme, come from two patients or more.
+    """
+
+    def __init__(self, known: KnownRegions, settings: StageTwo):
+        self.known, self.settings = known, settings
+        self._kinds = (Kind.MASS, *NEGATIVES[settings.scheme])
+        for kind in self._kinds:
+            if (count := len(np.unique(known.patients[known.kinds == kind]))) < 2:
+                raise InputError(
+                    f"The knowledge base needs two or more patients, and has {count}, with {_LACKING[kind]}."
+                )
+
+    @cached_property
+    def references(self) -> KnownRegions:
+        """The known regions that the scheme compares with."""
+        return self.known[np.isin(self.known.kinds, self._kinds)]
+
+    def information(self, regions: np.ndarray) -> np.ndarray:
+        """``(Q, len(references))`` mutual information (eq. 3) of ``Q`` regions from ``cut_regions``."""
+        return mutual_information(as_compared(regions, self.settings), self._compared, self.settings.bins)
+
+    def decision_index(self, regions: np.ndarray, patient: int) -> np.ndarray:
+        """``(Q,)`` decision indices (eq. 4) of regions of the patient with this key."""
+        references = self.references
+        return decision_index(self.information(regions), references.kinds == Kind.MASS, references.patients != patient)
+
+    def most_similar(self, region: np.ndarray, patient: int, count: int = 6) -> tuple[KnownRegions, np.ndarray]:
+        """The other patients' regions that share the most information with this one, and how much, in falling order."""
+        information = self.information(region[None])[0]
+        order = np.argsort(-information, kind="stable")
+        order = order[self.references.patients[order] != patient][:count]
+        return self.references[order], information[order]
+
+    def extended(self, more: KnownRegions) -> "KnowledgeBase":
+        """This base with more regions. Those of a volume that it holds already are replaced."""
+        kept = self.known[~np.isin(self.known.volumes, more.volumes)]
+        return KnowledgeBase(KnownRegions.joined([kept, more]), self.settings)
+
+    @cached_property
+    def _compared(self) -> np.ndarray:
+        return as_compared(self.references.images, self.settings)

@@ -1,0 +1,85 @@
+"""One case, opened for both stages."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from monai_dbt import io
+from monai_dbt.core.boxes import boxes_from_table
+from monai_dbt.core.dataset import Case
+from monai_dbt.core.errors import InputError
+from monai_dbt.core.geometry import Grid, Projections
+from monai_dbt.detectors.featureless.alignment import require_aligned
+from monai_dbt.detectors.featureless.breast import inner_tissue
+from monai_dbt.detectors.featureless.candidates import Candidates
+from monai_dbt.detectors.featureless.knowledge import key_of
+from monai_dbt.detectors.featureless.planes import Planes
+from monai_dbt.detectors.featureless.regions import cut_regions
+from monai_dbt.detectors.featureless.settings import FeaturelessSettings, StageOne, StageTwo
+from monai_dbt.detectors.featureless.stage_one import bin_views, search_projections, search_slices
+
+_NORMAL_REGIONS, _NORMAL_SIDE_MM = 10, 15.0  # the paper has 1,390 from about 145 normal volumes
+
+
+class Scan:
+    """A case's slices and projections, each read once and no finer than ``settings`` need.
+
+    The methods take other settings, such as other sigmas or another slab, that need no finer images.
+    """
+
+    def __init__(self, case: Case, settings: FeaturelessSettings):
+        self.case, self.settings, self.source = case, settings, io.open_case(case)
+        self.patient = key_of(case.patient or case.id)  #: the key under which a knowledge base knows her
+
+    @cached_property
+    def slices(self) -> Planes:
+        """The reconstructed volume."""
+        one, two = self.settings.stage_one, self.settings.stage_two
+        return Planes.read(self.source, min(one.pixel_mm / 2, (two.region_mm or np.inf) / two.pixels))
+
+    def candidates(self, settings: StageOne | None = None) -> pd.DataFrame:
+        """Stage 1's marks, best first. The column ``searched`` says ``projections`` or, for the variant, ``slices``."""
+        settings = settings or self.settings.stage_one
+        if not settings.uses_projections(self.case):
+            return search_slices(self.slices, settings).marks(self.source).assign(searched="slices")
+        return search_projections(*self._placed_views, settings).marks(self.source).assign(searched="projections")
+
+    def regions(self, marks: pd.DataFrame, settings: StageTwo | None = None) -> np.ndarray:
+        """``(N, pixels, pixels)`` uint8: the regions at any detector's marks."""
+        (slices, rows, columns), boxes, index = self.source.shape, boxes_from_table(marks), marks["slice"].to_numpy(int)
+        touching = (boxes[:, 2:] >= np.maximum(boxes[:, :2], 0)).all(axis=1) & (boxes[:, :2] <= (rows, columns)).all(
+            axis=1
+        )
+        if (outside := ~touching | (index < 0) | (index >= slices)).any():
+            x, y, z = marks[["x", "y", "slice"]].to_numpy(float)[outside.argmax()]
+            raise InputError(
+                f"The mark at x {x:g}, y {y:g}, slice {z:g} lies outside {self.source.path}, which has {slices} slices "
+                f"of {rows} rows and {columns} columns. Check that the marks are of this image."
+            )
+        in_mm, places = boxes * np.tile(self.source.spacing[1:], 2), np.argsort(self.source.order)[index]
+        return cut_regions(self.slices, in_mm, places, settings or self.settings.stage_two)
+
+    def random_marks(self, rng: np.random.Generator) -> pd.DataFrame:
+        """Marks at random places in the breast, at evenly spread depths."""
+        planes = self.slices.resampled(1.0, 5.0)
+        inside = np.argwhere(inner_tissue(planes.array, 1.0))
+        centres = rng.permutation(inside)[:_NORMAL_REGIONS] + 0.5
+        depths = (np.arange(len(centres)) + 0.5) / _NORMAL_REGIONS * self.source.shape[0] * self.source.spacing[0]
+        boxes = np.hstack([centres - _NORMAL_SIDE_MM / 2, centres + _NORMAL_SIDE_MM / 2])
+        return Candidates(boxes, depths, np.zeros(len(centres))).marks(self.source)
+
+    @cached_property
+    def _placed_views(self) -> tuple[Projections, Grid]:
+        """The projections, and where the stored volume lies in their scanner."""
+        settings = self.settings.stage_one
+        if self.case.projections is None:
+            raise InputError(
+                "The case has no projections, and these settings search nothing else. Name them in the "
+                "projections column of cases.csv, or train with --source auto."
+            )
+        projections = io.read_projections(self.case.projections, settings.system, settings.pitch_mm)
+        volume = projections.geometry.volume_grid(self.source.shape, self.source.spacing)
+        projections = bin_views(projections, settings.pixel_mm / 2)
+        require_aligned(projections, volume, self.slices)
+        return projections, volume

@@ -1,0 +1,115 @@
+"""The paper's studies of stage 2. Mutual information is computed once; each study selects columns of it."""
+
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+
+from monai_dbt.core.dataset import Dataset
+from monai_dbt.core.results import STATUS_COLUMNS, Results
+from monai_dbt.detectors.featureless.blend import Blend
+from monai_dbt.detectors.featureless.collecting import RegionCollector, known_regions, map_scans
+from monai_dbt.detectors.featureless.knowledge import NEGATIVES, Kind, KnowledgeBase, KnownRegions
+from monai_dbt.detectors.featureless.scan import Scan
+from monai_dbt.detectors.featureless.settings import FeaturelessSettings, Scheme
+from monai_dbt.metrics.bootstrap import bootstrap_interval, paired_bootstrap
+from monai_dbt.metrics.information import decision_index
+from monai_dbt.metrics.roc import partial_roc_area, roc_area
+
+SLABS_MM = {"slice": 0.0, "slab": 5.0}
+_AREAS = {"area": roc_area, "partial area": partial_roc_area}
+_NEGATIVES_PER_MASS = (0.25, 0.5, 1, 2, 3, 5, 10, 15, 20, 25, 30, 40, 50)
+
+
+class Study:
+    """Stage 1's candidates in all labelled cases, each compared with the regions of all other patients.
+
+    ``marks`` lists the candidates, and ``hits`` says which are masses. ``schemes`` lacks B and C unless two or more
+    patients have a normal case.
+    """
+
+    def __init__(self, dataset: Dataset, settings: FeaturelessSettings, rule: str = "centre", seed: int = 0):
+        cases, self.seed, self.blends = dataset.cases, seed, settings.stage_two.blend
+        normal = cases[cases["labelled"] & ~cases["case"].isin(dataset.lesions["case"])]
+        self.schemes: list[Scheme] = ["A", "B", "C"] if normal["patient"].nunique() > 1 else ["A"]
+        collector = RegionCollector(settings.changed(scheme=self.schemes[-1]), rule, seed)
+        cuts = [collector.settings.changed(slab_mm=mm).stage_two for mm in SLABS_MM.values()]
+
+        def collect(scan: Scan, lesions: pd.DataFrame) -> tuple:
+            marks = collector.marks(scan, lesions).assign(case=scan.case.id)
+            return (
+                marks,
+                (scan.case.id, "ok", "", *scan.source.shape),
+                *(known_regions(scan, marks, cut) for cut in cuts),
+            )
+
+        marks, statuses, *regions = zip(*map_scans(collect, dataset, settings, "Collecting regions"), strict=True)
+        bases = [KnowledgeBase(KnownRegions.joined(parts), cut) for parts, cut in zip(regions, cuts, strict=True)]
+        known = bases[0].known
+        self._kinds, queries = known.kinds, known.kinds != Kind.NORMAL
+        self._information = {
+            name: base.information(base.known.images[queries]) for name, base in zip(SLABS_MM, bases, strict=True)
+        }
+        self._patients, self.hits = known.patients[queries], known.kinds[queries] == Kind.MASS
+        self._others = self._patients[:, None] != known.patients
+        self._cases = pd.DataFrame(statuses, columns=STATUS_COLUMNS)
+        self.marks = pd.concat(marks, ignore_index=True)[queries].drop(columns="region_kind").reset_index(drop=True)
+
+    def indices(self, scheme: Scheme, region: str = "slice") -> np.ndarray:
+        """Each candidate's decision index, for the central ``slice`` or the ``slab``."""
+        return self._indices(region, np.isin(self._kinds, NEGATIVES[scheme]))
+
+    def areas(self, samples: int = 2000) -> pd.DataFrame:
+        """Table 1: a row for each scheme and figure, with the slice's and the slab's estimate, and their p-value.
+
+        The partial area lies above 90% sensitivity, and is 1 at best. The bootstrap draws patients.
+        """
+        rows, draws = [], (self._patients, samples, self.seed)
+        for scheme in self.schemes:
+            scores = {region: self.indices(scheme, region) for region in SLABS_MM}
+            for figure, area in _AREAS.items():
+                row: dict[str, object] = {"scheme": scheme, "figure": figure}
+                for region, indices in scores.items():
+                    estimate = asdict(bootstrap_interval(area, self.hits, indices, *draws))
+                    row |= {f"{region}_{name}".removesuffix("_value"): value for name, value in estimate.items()}
+                rows.append(row | {"p": paired_bootstrap(area, self.hits, scores["slice"], scores["slab"], *draws).p})
+        return pd.DataFrame(rows)
+
+    def sizes(self, draws: int = 20) -> pd.DataFrame:
+        """Figures 5 and 6: the ROC area's mean and deviation over random choices of scheme A's or B's negatives."""
+        rows, rng, masses = [], np.random.default_rng(self.seed), int(self.hits.sum())
+        for scheme in self.schemes[:2]:
+            members = np.isin(self._kinds, NEGATIVES[scheme])
+            pool, own = np.flatnonzero(members), (~self._others[:, members]).sum(axis=1).max()
+            counts = {round(multiple * masses) for multiple in _NEGATIVES_PER_MASS} | {len(pool)}
+            for count in sorted(each for each in counts if own < each <= len(pool)):  # more than any one patient has
+                chosen = [
+                    np.isin(np.arange(len(members)), rng.choice(pool, count, replace=False)) for _ in range(draws)
+                ]
+                for region in SLABS_MM:
+                    areas = [roc_area(self.hits, self._indices(region, negatives)) for negatives in chosen]
+                    rows.append((scheme, region, count, count / masses, np.mean(areas), np.std(areas, ddof=1)))
+        return pd.DataFrame(rows, columns=["scheme", "region", "negatives", "per_mass", "area", "deviation"])
+
+    def results(self) -> dict[str, Results]:
+        """Figure 8: stage 1's marks, then the same scored by each scheme's central slice, and by the blend if set."""
+        scores = {"Stage 1": self.marks["score"].to_numpy()}
+        scores |= {f"Scheme {scheme}": self.indices(scheme) for scheme in self.schemes}
+        if self.blends:
+            scores["Stage 1 and scheme A"] = self._blended(scores["Stage 1"], scores["Scheme A"])
+        about = {"split": "each patient left out in turn"}
+        return {
+            name: Results(self.marks.assign(score=each), self._cases, about | {"model": f"featureless, {name}"})
+            for name, each in scores.items()
+        }
+
+    def _indices(self, region: str, negatives: np.ndarray) -> np.ndarray:
+        masses = self._kinds == Kind.MASS
+        return decision_index(self._information[region], masses, self._others & (masses | negatives))
+
+    def _blended(self, first: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        scores = np.empty(len(first))
+        for patient in np.unique(self._patients):
+            own = self._patients == patient
+            scores[own] = Blend.fit(first[~own], indices[~own], self.hits[~own])(first[own], indices[own])
+        return scores
