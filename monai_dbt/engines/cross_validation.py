@@ -90,9 +90,10 @@ def _write_folds(
     evaluation = write_evaluation(dataset, pooled, out / "pooled", by=by, **options)
 
     rows = {}
+    options.update(bootstrap=0, fps=evaluation.fps)
     for fold, each in results.items():
         part = dataset.select(dataset.cases.loc[dataset.cases["fold"].isin([fold]), "case"])
-        scored = evaluate(part, each, **options | {"bootstrap": 0, "fps": evaluation.fps})
+        scored = evaluate(part, each, **options)
         rows[str(fold)] = {name: value for name, (value, _) in scored.figures().items()}
     table = pd.DataFrame(rows).T
     table = pd.concat([table, table.agg(["mean", "std"]).set_axis(["mean", "sd"])]).reset_index(names="fold")

@@ -1,6 +1,6 @@
 """Scores results and writes the figures and the report."""
 
-import contextlib
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +13,7 @@ from monai_dbt.core.dataset import Case, Dataset
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.files import PathLike, write_json, write_text
 from monai_dbt.core.results import Results
+from monai_dbt.core.threads import map_in_threads
 from monai_dbt.detectors.base import Detector
 from monai_dbt.metrics.evaluation import Evaluation, evaluate
 from monai_dbt.metrics.summary import summarise
@@ -65,7 +66,8 @@ def summarise_results(
     evaluation: Evaluation, dataset: Dataset, results: Results, by: Sequence[str] = ()
 ) -> dict[str, Any]:
     """The content of ``metrics.json``: the figures, and where the marks came from."""
-    return summarise(evaluation, by) | {"dataset": dataset.name, "about": results.about, "version": __version__}
+    about = json.loads(json.dumps(results.about), parse_constant=lambda _: None)  # strict JSON has no NaN
+    return summarise(evaluation, by) | {"dataset": dataset.name, "about": about, "version": __version__}
 
 
 def write_tables(table: pd.DataFrame, caption: str, stem: Path) -> None:
@@ -85,12 +87,19 @@ def with_header_facts(dataset: Dataset, *results: Results) -> Dataset:
     columns, ids = ["slices", "pixel_mm", "slice_mm"], dataset.cases["case"]
     known = dataset.cases.reindex(columns=columns).apply(pd.to_numeric, errors="coerce").set_axis(ids)
     answered = ids.isin(pd.concat([each.cases["case"] for each in results]))
-    read = {}
-    for case in dataset.select(ids[answered & ids.isin(dataset.lesions["case"]) & known.isna().any(axis=1).to_numpy()]):
-        with contextlib.suppress(InputError, OSError):
-            source = io.open_case(case)
-            step, row, column = source.spacing
-            pixel_mm = row if source.pixel_source != "assumed" and row == column else None
-            read[case.id] = (source.shape[0], pixel_mm, None if source.slice_source == "assumed" else step)
-    known = known.fillna(pd.DataFrame(list(read.values()), list(read), columns, dtype=float))
+    cases = list(
+        dataset.select(ids[answered & ids.isin(dataset.lesions["case"]) & known.isna().any(axis=1).to_numpy()])
+    )
+    read = map_in_threads(_header_facts, cases, "Headers")
+    known = known.fillna(pd.DataFrame(read, [case.id for case in cases], columns, dtype=float))
     return replace(dataset, cases=dataset.cases.assign(**{name: known[name].to_numpy() for name in columns}))
+
+
+def _header_facts(case: Case) -> tuple[float | None, ...]:
+    try:
+        source = io.open_case(case)
+    except (InputError, OSError):
+        return None, None, None
+    step, row, column = source.spacing
+    pixel_mm = row if source.pixel_source != "assumed" and row == column else None
+    return source.shape[0], pixel_mm, None if source.slice_source == "assumed" else step

@@ -19,7 +19,7 @@ def area_estimates(evaluation: Evaluation) -> dict[str, Estimate]:
     """
     marks, truth = jafroc_tables(evaluation.matches)
     patient = truth["patient"].unique()  # ratings number the patients in order of appearance
-    figures = {}
+    figures: dict[str, Estimate] = {}
     for figure in ("wafroc", "afroc", "roc") if evaluation.matches.normal.any() else ("wafroc1", "afroc1"):
         rated = ratings_of(marks, truth, figure)
         rated = replace(

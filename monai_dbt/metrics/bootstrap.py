@@ -64,12 +64,12 @@ def fraction_interval(value: ArrayLike, samples: np.ndarray, patients: int) -> t
     """The 95% percentile interval, over axis 0, of a figure in 0..1 that rests on this many patients.
 
     A bootstrap cannot draw a kind of patient that the study missed, so 20 found of 20 would get the interval 1 to 1.
-    A kind that makes up ``1 - 0.025 ** (1 / patients)`` of all patients goes unseen in 2.5% of studies; the interval
-    is widened, where needed, to allow for that share scoring 0 or 1.
+    Each sample therefore gains a patient who scores 0 and one who scores 1, with random weights of mean one half.
+    That is Jeffreys's prior: for a plain proportion the result is close to his interval.
     """
-    low, high = np.quantile(samples, [TAIL, 1 - TAIL], axis=0)
-    seen, value = TAIL ** (1 / patients), np.asarray(value)
-    return np.minimum(low, value * seen), np.maximum(high, 1 - (1 - value) * seen)
+    missed, found = np.random.default_rng(0).gamma(0.5, size=(2, len(samples)))
+    low, high = np.quantile((samples.T * patients + found) / (patients + missed + found), [TAIL, 1 - TAIL], axis=-1)
+    return np.minimum(low, value), np.maximum(high, value)
 
 
 def fraction_estimate(value: float, samples: np.ndarray, patients: int) -> Estimate:

@@ -1,7 +1,7 @@
 """FROC as a MONAI metric, for a validation loop of your own."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from monai_dbt.metrics.matching import highest, require_finite
 _VOLUME, _LESION, _FALSE = range(3)
 _BOX = ["x", "y", "width", "height", "slice"]
 
-Columns = pd.DataFrame | Mapping[str, Any]
+Columns: TypeAlias = pd.DataFrame | Mapping[str, Any]
 
 
 class FROCMetric(CumulativeIterationMetric):

@@ -27,10 +27,11 @@ def explanation_figure(case: Case, mark: Row, explanation: Explanation) -> Figur
     source = open_case(case)
     image = source.read(explanation.slice).windowed(0)
     maps, edges = maps_of(explanation), edges_of(explanation)
+    heights = [5, 2] if edges else [5]
 
-    figure = Figure(figsize=(3.6 * (1 + len(maps)), 5 + 2 * bool(edges)), dpi=150, layout="constrained")
+    figure = Figure(figsize=(3.6 * (1 + len(maps)), sum(heights)), dpi=150, layout="constrained")
     figure.suptitle(f"{case.id}, slice {explanation.slice}, score {mark['score']:.3g}", parse_math=False)
-    rows = np.atleast_1d(figure.subfigures(2, height_ratios=[5, 2]) if edges else figure.subfigures())
+    rows = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
     close, *whole = rows[0].subplots(1, 1 + len(maps))
     region = region_around([mark], source.shape, source.spacing)
     row0, col0, row1, col1 = explanation.window

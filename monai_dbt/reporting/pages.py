@@ -114,8 +114,13 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(
         version=__version__, rules=RULES, line_style=line_style, visible_curve=visible_curve, points=_points
     )
-    environment.filters.update(percent=percent, p=p_text, count=lambda number: f"{number:,.0f}")
+    environment.filters.update(percent=percent, p=p_text, lines=_lines, count=lambda number: f"{number:,.0f}")
     return environment
+
+
+def _lines(notes: object) -> list[object]:
+    """The notes of an ``about.json``, where one may stand without a list."""
+    return notes if isinstance(notes, list) else [notes] if notes else []
 
 
 def _points(x: ArrayLike, y: ArrayLike) -> str:

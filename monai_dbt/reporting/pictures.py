@@ -90,7 +90,8 @@ def _take(picture: Picture, source: VolumeSource) -> None:
     rows, (depth, height, width) = [row for row in (picture.finding.mark, picture.finding.lesion) if row], source.shape
     region = region_around(rows, source.shape, source.spacing)
     centres = [int(np.clip(round(row["slice"]), 0, depth - 1)) for row in rows]
-    shown = sorted({*range(max(centres[0] - SLICES_AROUND, 0), min(centres[0] + SLICES_AROUND + 1, depth)), *centres})
+    middle = source.order.index(centres[0])
+    shown = [index for i, index in enumerate(source.order) if abs(i - middle) <= SLICES_AROUND or index in centres]
     volume = source.read(shown, reduce=int(max(np.log2(max(region.width, region.height) / CROP_PIXELS), 0)))
     quality = 75 if max(region.width, region.height) > CROP_PIXELS * 2 / 3 else 92  # small ones are shown enlarged
     factor = volume.spacing[1] / source.spacing[1]

@@ -60,7 +60,7 @@ def latex_table(text: pd.DataFrame, caption: str) -> str:
 
 def caption_of(evaluation: Evaluation, dataset_name: str) -> str:
     """What a table's figures are."""
-    return f"{_measure(evaluation)} (FP), in %, on {dataset_name}. {_cohort(evaluation)}"
+    return f"{_measure(evaluation)}, in %, on {dataset_name}. {_cohort(evaluation)}"
 
 
 def unanswered_text(evaluation: Evaluation, name: str) -> str:
@@ -81,7 +81,7 @@ def evaluation_text(evaluation: Evaluation) -> str:
 
 def _measure(evaluation: Evaluation) -> str:
     counted = "" if evaluation.volumes == "all" else " with lesions"
-    return f"Sensitivity per {evaluation.unit} by false positives per {evaluation.rate_unit}{counted}"
+    return f"Sensitivity per {evaluation.unit} by false positives (FP) per {evaluation.rate_unit}{counted}"
 
 
 def _cohort(evaluation: Evaluation) -> str:

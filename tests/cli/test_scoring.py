@@ -47,6 +47,13 @@ def test_evaluate_needs_no_pixels_and_the_report_names_no_path(study, tmp_path, 
     assert "could not be read" in report and "1 of 4 cases failed" in report and str(tmp_path) not in report
 
 
+def test_another_detector_s_about_file_is_shown(study, tmp_path):
+    (tmp_path / "runs/ours/eval/about.json").write_text('{"model": "Theirs", "notes": "One note", "loss": NaN}')
+    assert run("evaluate data runs/ours/eval --pictures 0") == 0
+    report = (tmp_path / "runs/ours/eval/report.html").read_text()
+    assert "Theirs on data" in report and "<li>One note</li>" in report
+
+
 def test_bad_input_leaves_no_figures(study, tmp_path, capsys):
     assert run("evaluate data runs/ours/eval --by sight") == 2
     assert "'sight'" in capsys.readouterr().err and not list(tmp_path.rglob("metrics.json"))

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy.stats import binomtest, norm
+from scipy.stats import beta, norm
 
 from monai_dbt.metrics import bootstrap_interval, evaluate, paired_bootstrap, roc_area
 from monai_dbt.metrics.bootstrap import draw_patients, holm, paired_difference
@@ -13,12 +13,13 @@ def test_every_sample_has_as_many_patients_of_each_kind_as_the_study():
     assert draws.mean(axis=0) == pytest.approx(1, abs=0.2)
 
 
-def test_a_perfect_score_gets_the_exact_binomial_interval():
+@pytest.mark.parametrize("found", [0, 10, 20])
+def test_a_plain_proportion_gets_about_jeffreys_s_interval(found):
     lesions = [(str(case), 0, 0, 9, 9, 1) for case in range(20)]
     cases = [row[0] for row in lesions]
-    evaluation = evaluate(dataset_of(cases, lesions), results_of(cases, [(*row, 1) for row in lesions]), bootstrap=100)
+    evaluation = evaluate(dataset_of(cases, lesions), results_of(cases, [(*row, 1) for row in lesions[:found]]))
     mean = evaluation.estimates()["mean_sensitivity"]
-    assert (mean.low, mean.high) == pytest.approx(binomtest(20, 20).proportion_ci())
+    assert (mean.low, mean.high) == pytest.approx(beta.interval(0.95, found + 0.5, 20.5 - found), abs=0.02)
 
 
 def test_copies_of_a_patient_add_no_confidence():
