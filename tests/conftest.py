@@ -11,3 +11,24 @@ def real_data():
     if not folder:
         pytest.skip("MONAI_DBT_TEST_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_cohort(tmp_path_factory):
+    """The folder of eight small simulated cases with projections. Do not change it."""
+    from monai_dbt.data import simulate_cohort
+
+    folder = tmp_path_factory.mktemp("simulated") / "cohort"
+    simulate_cohort(folder, 8, pixel_mm=0.8, projections=True, settings="tiny")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory, tiny_cohort):
+    """The output folder of a few steps of training on ``tiny_cohort``. Do not change it."""
+    from monai_dbt.engines import run_bundle
+    from tests.runs import TINY
+
+    folder = tmp_path_factory.mktemp("trained") / "run"
+    run_bundle("cunet", {**TINY, "dataset_dir": tiny_cohort, "output_dir": folder})
+    return folder

@@ -49,7 +49,7 @@ def make_splits(dataset: Dataset, seed: int = 0, fold: int | None = None, select
     if selects and (name == "val" or not len(val)):
         train, val = _draw(train, rng)
 
-    for label, part in {"train": train, name: scored, **({"val": val} if selects else {})}.items():
+    for label, part in [("train", train), (name, scored), *([("val", val)] if selects else [])]:
         if not len(part) or not with_lesions(part).any():
             raise InputError(
                 f"The {label} split of {dataset.name!r} has no {'lesions' if len(part) else 'labelled cases'}. "
@@ -66,7 +66,7 @@ def with_lesions(dataset: Dataset) -> pd.Series:
 def limit_normals(dataset: Dataset, per_lesion_case: float, seed: int = 0) -> Dataset:
     """Every case with lesions, and a seeded choice of at most this many normal cases for each."""
     diseased, names = with_lesions(dataset), dataset.cases["case"]
-    normal = np.random.default_rng(seed).permutation(names[~diseased].to_numpy())
+    normal = np.random.default_rng(seed).permutation(names[~diseased].tolist())
     return dataset.select([*names[diseased], *normal[: int(per_lesion_case * diseased.sum())]])
 
 
@@ -86,6 +86,6 @@ def _draw(dataset: Dataset, rng: np.random.Generator) -> tuple[Dataset, Dataset]
     held: list[str] = []
     for group in (diseased.index[diseased], diseased.index[~diseased]):
         count = max(round(HELD_OUT * len(group)), 1) if len(group) > 1 else 0
-        held.extend(rng.permutation(group.to_numpy())[:count])
+        held.extend(rng.permutation(group.tolist())[:count])
     chosen, names = dataset.cases["patient"].isin(held), dataset.cases["case"]
     return dataset.select(names[~chosen]), dataset.select(names[chosen])

@@ -72,7 +72,7 @@ class SliceDataset(torch.utils.data.Dataset):
         sample = self._sample(volume, np.flatnonzero(self._case == case), int(centre))
         if isinstance(self.transform, Randomizable):
             self.transform.set_random_state(int(rng.integers(2**31)))
-        return self.transform(sample) if self.transform else sample
+        return sample if self.transform is None else self.transform(sample)  # bool(Compose) would reseed it.
 
     def _sample(self, volume: PreparedVolume, lesions: np.ndarray, centre: int) -> dict[str, Any]:
         central, depths = self._extents(volume, lesions)

@@ -20,6 +20,10 @@ from monai_dbt.networks.building import build_network
 
 def store_network(network: torch.nn.Module, recipe: Recipe, selection: ModelSelection, run: TrainingRun) -> None:
     """Write the run's model, with its operating threshold and how it was trained."""
+    if not all(tensor.isfinite().all() for tensor in network.state_dict().values()):
+        raise InputError(
+            "The last step made weights that are not finite, so no model was written. Lower --learning_rate."
+        )
     training = recipe.model_dump(mode="json", exclude={"network", "preparation", "inference"})
     facts = {
         "threshold": selection.kept["threshold"],

@@ -1,0 +1,56 @@
+"""The bundle through MONAI's own command and tools."""
+
+import shutil
+
+import monai.bundle
+import pytest
+import torch
+
+from monai_dbt.engines import pack_bundle, run_bundle
+from tests.runs import ROOT, TINY, bundle_command, run_process
+
+CONFIGS = ROOT / "bundles" / "cunet" / "configs"
+
+
+def test_with_no_dataset_it_simulates_and_writes_into_the_bundle(tmp_path):
+    bundle = tmp_path / "cunet"
+    shutil.copytree(CONFIGS, bundle / "configs")
+    overrides = {**TINY, "demonstration": {"cases": 4, "settings": "tiny", "pixel_mm": 1.0}, "recipe": None}
+    command = bundle_command("training", "train", overrides)
+    command[command.index("--config_file") + 1] = str(bundle / "configs" / "train.json")
+    done = run_process(command)
+    assert done.returncode == 0, done.stderr
+    assert f"Report: {bundle / 'eval' / 'report.html'}" in done.stdout and "Recipe compact" in done.stdout
+    assert "simulated demonstration cohort" in done.stderr
+    assert "simulated demonstration cohort" in (bundle / "eval" / "report.html").read_text()
+    assert len(run_bundle("cunet", {"output_dir": bundle}, "evaluate").matches.cases) == 1
+
+
+def test_a_mistake_ends_on_its_cause_without_a_traceback(tmp_path):
+    done = run_process(bundle_command("training", "train", {"dataset_dri": "x", "output_dir": tmp_path}))
+    assert done.returncode != 0 and "Traceback" not in done.stderr
+    assert done.stderr.splitlines()[-1] == "error: Unknown override '--dataset_dri'. Did you mean '--dataset_dir'?"
+
+
+def test_the_metadata_fits_the_schema(real_data):
+    schema = real_data / "monai_bundle_schema_20240725.json"
+    monai.bundle.verify_metadata(meta_file=str(CONFIGS / "metadata.json"), filepath=str(schema))
+    metadata = monai.bundle.ConfigParser.load_config_file(CONFIGS / "metadata.json")
+    assert metadata["version"] in metadata["changelog"]
+
+
+@pytest.mark.parametrize(("config", "kind"), [("train", "train"), ("inference", "infer")])
+def test_the_required_properties_exist(tiny_run, tiny_cohort, tmp_path, config, kind):
+    given = {"dataset_dir": tiny_cohort, "output_dir": tmp_path, **(TINY if kind == "train" else {"model": tiny_run})}
+    workflow = monai.bundle.create_workflow(config_file=str(CONFIGS / f"{config}.json"), workflow_type=kind, **given)
+    assert workflow.check_properties() == []
+
+
+def test_monai_loads_and_verifies_the_trained_network_of_a_packed_bundle(tiny_run, tmp_path):
+    shutil.unpack_archive(pack_bundle(tiny_run, tmp_path / "shared.zip"), tmp_path)
+    network = monai.bundle.load("shared", bundle_dir=tmp_path, device="cpu")
+    torch.testing.assert_close(dict(network.state_dict()), torch.load(tiny_run / "models" / "model.pt"), rtol=0, atol=0)
+    configs = tmp_path / "shared" / "configs"
+    monai.bundle.verify_net_in_out(
+        "network_def", str(configs / "metadata.json"), str(configs / "inference.json"), "cpu", n=2
+    )
