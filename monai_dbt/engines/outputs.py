@@ -70,6 +70,6 @@ def _write_dicom(case: Case, source: VolumeSource, marks: pd.DataFrame, folder: 
     for name, write in chosen:
         try:
             write(source, marks, folder / name)
-        except (ValueError, TypeError, AttributeError) as error:  # highdicom is strict about the image's header
+        except (ValueError, TypeError, AttributeError, KeyError) as error:  # highdicom is strict about headers
             raise InputError(f"Case {case.id!r}: {name} cannot be made from its header: {error}") from error
     return [folder / name for name, _ in chosen]

@@ -114,6 +114,7 @@ def _images(content: Any, path: PathLike) -> pd.DataFrame:
     if images.empty:
         raise InputError(f"{path} lists no images.")
     with reading(path):
+        images = images.mask(images == "")
         images.index = pd.Index([str(entry["id"]) for entry in content["images"]])
         images["file_name"] = [str(name).replace("\\", "/") for name in images["file_name"]]
         paths = [PurePosixPath(name).with_suffix("") for name in images["file_name"]]
@@ -122,6 +123,8 @@ def _images(content: Any, path: PathLike) -> pd.DataFrame:
         for column, default in defaults.items():
             default = pd.Series(default, images.index)
             images[column] = images.get(column, default).fillna(default).astype(default.dtype)
+        for column in images.columns.intersection(["patient", "study", "view", "split"]):
+            images[column] = images[column].map(str, na_action="ignore")
         sizes = images.columns.intersection(["width", "height", "fold", "pixel_mm", "slice_mm"])
         images = images.astype(dict.fromkeys(sizes, float))
     if (twice := images.index.duplicated() | images.duplicated(["case", "slice"])).any():

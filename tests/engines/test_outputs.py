@@ -240,3 +240,5 @@ def test_what_cannot_be_written_is_said(tmp_path, caplog):
     path = files.write(tmp_path / "a.dcm", None, uid.ExplicitVRLittleEndian, StudyInstanceUID=None)
     with pytest.raises(InputError, match="has no StudyInstanceUID"):
         write_outputs(Case("a", path), MARKS, tmp_path, ["sr"])
+    with pytest.raises(InputError, match="cannot be made from its header"):
+        write_outputs(Case("a", files.write(path, SOPClassUID="1.2.3.4")), MARKS, tmp_path, ["sr"])

@@ -11,14 +11,18 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from pydicom import uid
 
 from monai_dbt import InputError, io
+from monai_dbt.core import Case
+from monai_dbt.engines.outputs import OUTPUT_FORMATS, write_outputs
 from tests.io import dicom_files as files
 
 ROUNDS = int(os.environ.get("MONAI_DBT_FUZZ", "1"))
 EXTRA_MEMORY, CPU_SECONDS = 2**30, 60 * ROUNDS
+MARK = pd.DataFrame([{"x": 1, "y": 2, "width": 3, "height": 4, "slice": 0, "z": 0, "depth": 1, "score": 0.5}])
 TEXTS = [
     *'",;\t\n\r\x00{}=\\.-',
     "",
@@ -70,6 +74,8 @@ def dicom_inputs(folder, rng):
             yield lambda path=path: json.dumps(io.describe_file(path), allow_nan=False)
             yield lambda path=path: io.find_cases(path.parent)
             yield lambda path=path: require_grey(io.open_volume(path).read(reduce=rng.randrange(2)).windowed())
+            if rng.random() < 0.1:
+                yield lambda path=path: write_outputs(Case("a", path), MARK, folder / ".out", OUTPUT_FORMATS)
 
 
 def require_grey(grey):
