@@ -35,8 +35,9 @@ def find_peaks(planes: Planes, sigmas_mm: tuple[float, float], count: int) -> Ca
     response, rung = mass_response(planes.array[:, rows, columns], mask[rows, columns], sigmas, _DETAIL_MM / pixel_mm)
 
     is_peak = (response == ndimage.maximum_filter(response, 3)) & (response > 0)
+    is_peak &= ndimage.binary_erosion(mask[rows, columns], np.ones((3, 3)))  # what still rises at an edge is no peak
     if len(response) > 4:
-        is_peak[[0, -1]] = False  # what still rises at the paddle or the support is in focus nowhere
+        is_peak[[0, -1]] = False
     points, scores, sizes = np.argwhere(is_peak), response[is_peak], sigmas[rung[is_peak]]
     kept = _apart(points[:, 1:], _SURROUND * sizes, scores, count)
     centres, half = points[kept, 1:] + (rows.start + 0.5, columns.start + 0.5), SIDE_PER_SIGMA / 2 * sizes[kept, None]
