@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.labels import LESION, PADDING
 from monai_dbt.core.processes import rank, world_size
+from monai_dbt.core.threads import thread_budget
 from monai_dbt.transforms.canvas import pad_canvas
 
 
@@ -53,9 +54,16 @@ class EpochSampler(Sampler[int]):
 
 
 def slice_loader(
-    dataset: Dataset, batch_size: int, steps: int, device: torch.device | str = "cpu", workers: int = 0
+    dataset: Dataset, batch_size: int, steps: int, device: torch.device | str = "cpu", workers: int | None = 0
 ) -> DataLoader:
-    """A loader of ``steps`` batches an epoch. ``batch_size`` counts the samples of all processes together."""
+    """A loader of ``steps`` batches an epoch. ``batch_size`` counts the samples of all processes together.
+
+    ``workers`` are processes that make samples ahead of the steps; None chooses their number.
+    """
+    if workers is None:
+        workers = _workers(torch.device(device), steps)
+    if type(workers) is not int or workers < 0:
+        raise InputError(f"--workers must be a whole number from 0, not {workers!r}.")
     if batch_size % world_size():
         raise InputError(f"--batch_size ({batch_size}) must be a multiple of the {world_size()} processes.")
     return DataLoader(
@@ -68,3 +76,10 @@ def slice_loader(
         pin_memory=torch.device(device).type == "cuda",
         generator=torch.Generator(),  # Starting the loader then draws nothing from the global random state.
     )
+
+
+def _workers(device: torch.device, steps: int) -> int:
+    """A GPU needs many to keep it fed. On the CPU one is enough, and it is not worth starting for a few steps."""
+    if device.type == "cuda":
+        return min(max(thread_budget() - 1, 4), 12)  # torchrun sets a budget of one thread unless told otherwise.
+    return int(thread_budget() > 1 and steps >= 20)

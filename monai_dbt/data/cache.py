@@ -16,6 +16,7 @@ from monai_dbt.core.dataset import Case
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.files import PathLike, atomic_path, write_json
 from monai_dbt.core.fingerprint import file_stamps, fingerprint
+from monai_dbt.core.processes import rank, world_size
 from monai_dbt.core.threads import map_in_threads
 from monai_dbt.core.window import WINDOW_RULE
 from monai_dbt.data.preparation import Preparation, PreparedVolume, prepare_volume
@@ -41,8 +42,13 @@ class VolumeCache:
         self._entries: dict[Case, Path] = {}
 
     def fill(self, cases: Iterable[Case]) -> None:
-        """Prepare what is missing, in parallel. Cases that fail are named together, after the others are done."""
-        missing = [case for case in cases if self._read(case) is None]
+        """Prepare what is missing, in parallel. Cases that fail are named together, after the others are done.
+
+        Under ``torchrun`` each process begins at another case, so those that share the folder share the work.
+        """
+        cases = list(cases)
+        first = len(cases) * rank() // world_size()
+        missing = [case for case in cases[first:] + cases[:first] if self._read(case) is None]
         if not missing:
             return
         self._require_space(missing)
@@ -56,7 +62,7 @@ class VolumeCache:
                 progress.update()
             return None
 
-        with tqdm(total=len(missing), desc="Preparing", unit="volume", delay=1) as progress:
+        with tqdm(total=len(missing), desc="Preparing", unit="volume", delay=1, disable=rank() > 0) as progress:
             raise_problems([found for found in map_in_threads(problem, missing) if found])
 
     def load(self, case: Case) -> PreparedVolume:

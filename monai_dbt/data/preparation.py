@@ -1,7 +1,8 @@
 """From an opened file to the slices that a network sees: window, breast mask, canvas."""
 
+import math
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -9,7 +10,9 @@ from pydantic import Field
 
 from monai_dbt.core.canvas import CanvasMap
 from monai_dbt.core.settings import Settings
+from monai_dbt.core.threads import thread_budget
 from monai_dbt.core.volume import Volume
+from monai_dbt.data.uploading import upload, windowed_on
 from monai_dbt.io.source import VolumeSource
 from monai_dbt.transforms.breast import Tissue, measure_tissue, segment_breast
 from monai_dbt.transforms.canvas import draw_on_canvas, plan_canvas
@@ -32,7 +35,7 @@ class Preparation(Settings):
 class PreparedVolume:
     """``image`` is ``(Z, rows, columns)`` float16 in 0..1 on the canvas; ``image[i]`` is stored slice ``order[i]``."""
 
-    image: np.ndarray
+    image: np.ndarray | torch.Tensor  #: a tensor on a CUDA device, else an array
     canvas: CanvasMap
     tissue: Tissue
     shape: tuple[int, int, int]  #: as stored
@@ -42,13 +45,29 @@ class PreparedVolume:
 
     def stacks(self, centres: int | np.ndarray) -> torch.Tensor:
         """``(..., 3, rows, columns)`` float32 in 0..1. Only those slices are read."""
-        return torch.from_numpy(np.asarray(self.image[stack_indices(centres, len(self.image), self.gap)])).float()
+        return torch.as_tensor(self.image[stack_indices(centres, len(self.image), self.gap)]).float()
+
+    def to(self, device: torch.device) -> "PreparedVolume":
+        """The volume with its slices on a CUDA device; for the CPU, itself."""
+        if device.type == "cpu" or isinstance(self.image, torch.Tensor):
+            return self
+        return replace(self, image=upload(self.image, device))
 
 
-def prepare_volume(source: VolumeSource, preparation: Preparation, around: int | None = None) -> PreparedVolume:
+def prepare_volume(
+    source: VolumeSource,
+    preparation: Preparation,
+    around: int | None = None,
+    reduced: bool = False,
+    device: torch.device | None = None,
+) -> PreparedVolume:
     """Prepare a volume a few slices at a time, so that memory does not depend on its stored size.
 
-    With ``around``, only the stack around that stored slice is decoded, and the other slices stay black.
+    Args:
+        around: decode only the stack around this stored slice; the other slices stay black.
+        reduced: decode no more detail than the canvas holds, where the codec can. The canvas stays the same, but its
+            pixels are smoothed by another filter and may move by half of one.
+        device: window and resize there, and leave the slices there. The volume is then decoded in one piece.
     """
     count, rows, columns = source.shape
     order, positions = np.array(source.order), np.argsort(source.order)
@@ -56,30 +75,49 @@ def prepare_volume(source: VolumeSource, preparation: Preparation, around: int |
     mask = segment_breast(survey)
     canvas = plan_canvas(mask, (rows, columns), preparation.size, source.spacing[1:], preparation.pixel_mm)
     gap = max(round(preparation.context_mm / source.spacing[0]), 1)
+    reduce = max(math.floor(-math.log2(canvas.scale.max())), 0) if reduced else 0
 
-    image, done = np.zeros((count, *canvas.size), np.float16), 0
-    if around is None:
-        for part in source.chunks():
-            image[positions[done : done + len(part.array)]] = _on_canvas(part, canvas)
-            done += len(part.array)
-    else:
+    image: Any = np.zeros((count, *canvas.size), np.float16)
+    if around is not None:
         stack = np.unique(stack_indices(positions[around], count, gap))
-        image[stack] = _on_canvas(source.read(order[stack]), canvas)
+        image[stack] = _on_canvas(_cropped(source.read(order[stack]), source, canvas), canvas)
+    elif device is not None:
+        image = _on_device(_cropped(source.read(reduce=reduce), source, canvas), canvas, device)[order]
+    else:
+        size = 4 * max(thread_budget(), 2)
+        for number, part in enumerate(source.chunks(size, reduce)):
+            image[positions[number * size : (number + 1) * size]] = _on_canvas(_cropped(part, source, canvas), canvas)
     return PreparedVolume(image, canvas, measure_tissue(survey, mask), source.shape, source.spacing, source.order, gap)
 
 
 def _survey(source: VolumeSource) -> np.ndarray:
-    """A few evenly spread slices, windowed and thinned."""
+    """A few evenly spread slices, thinned and windowed."""
     count, rows, columns = source.shape
     chosen = np.unique(((np.arange(_SURVEY_SLICES) + 0.5) / _SURVEY_SLICES * count).astype(int))
     step = min(max(max(rows, columns) // _SURVEY_SIDE, 1), rows, columns)
-    return source.read(np.array(source.order)[chosen]).windowed()[:, step // 2 :: step, step // 2 :: step].copy()
+    thinned = slice(step // 2, None, step)
+    return _section(source.read(np.array(source.order)[chosen]), thinned, thinned).windowed()
 
 
-def _on_canvas(part: Volume, canvas: CanvasMap) -> np.ndarray:
-    row0, col0, row1, col1 = canvas.window
-    if all(window.limits for window in part.windows):
-        cropped = replace(part, array=part.array[:, row0:row1, col0:col1]).windowed()
-    else:  # The window is the range of the whole image, so it comes before the crop.
-        cropped = part.windowed()[:, row0:row1, col0:col1]
-    return draw_on_canvas(torch.from_numpy(cropped), canvas).half().numpy()
+def _cropped(part: Volume, source: VolumeSource, canvas: CanvasMap) -> Volume:
+    """The pixels whose centres lie in the canvas's window, also where they were decoded at reduced size."""
+    factor = round(part.spacing[1] / source.spacing[1])
+    row0, col0, row1, col1 = (-(-edge // factor) for edge in canvas.window)
+    return _section(part, slice(row0, row1), slice(col0, col1))
+
+
+def _section(part: Volume, rows: slice, columns: slice) -> Volume:
+    """A window without limits takes them from the whole image, before the cut."""
+    return replace(part, array=part.array[:, rows, columns], windows=part.slice_windows)
+
+
+def _on_canvas(cropped: Volume, canvas: CanvasMap) -> np.ndarray:
+    return draw_on_canvas(torch.from_numpy(cropped.windowed()), canvas).half().numpy()
+
+
+def _on_device(cropped: Volume, canvas: CanvasMap, device: torch.device, size: int = 16) -> torch.Tensor:
+    parts = (
+        replace(cropped, array=cropped.array[start : start + size], windows=cropped.slice_windows[start : start + size])
+        for start in range(0, len(cropped.array), size)
+    )
+    return torch.cat([draw_on_canvas(windowed_on(device, part), canvas).half() for part in parts])

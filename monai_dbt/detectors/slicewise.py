@@ -1,6 +1,7 @@
 """A 2D network as a detector of volumes: stack, predict, merge in depth, return to stored coordinates."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -14,17 +15,18 @@ from monai_dbt.core.errors import InputError
 from monai_dbt.core.explanation import EDGES, Explanation
 from monai_dbt.core.results import Detection
 from monai_dbt.core.settings import Settings
+from monai_dbt.core.threads import thread_budget
 from monai_dbt.data.cache import VolumeCache
 from monai_dbt.data.preparation import Preparation, PreparedVolume, prepare_volume
 from monai_dbt.detectors.base import Detector
-from monai_dbt.detectors.devices import reduced_precision
+from monai_dbt.detectors.looks import Look, coarse_looks, input_size, looks_near, plan_looks
+from monai_dbt.detectors.runtimes.base import Runtime
+from monai_dbt.detectors.runtimes.pytorch import TorchRuntime
 from monai_dbt.io.volumes import open_case
 from monai_dbt.metrics.merging import fuse_in_depth, merge_runs, suppress
-from monai_dbt.transforms.canvas import pad_canvas
 
-FLIPS: tuple[tuple[int, ...], ...] = ((), (0,), (0, 1), (1,))
-CANDIDATES = 300  # The most that one look at a slice passes on.
-_BATCH_PIXELS = {"cpu": 2**19, "cuda": 2**23}
+COARSE_MM = 3.5  # About the step of a coarse pass, where boxes are fused.
+REFINED_MARKS = 4  # How many of a coarse pass's best marks get a closer look.
 
 
 class Inference(Settings):
@@ -42,7 +44,6 @@ class Candidates(NamedTuple):
     boxes: np.ndarray  #: (N, 4)
     scores: np.ndarray  #: (N,)
     spreads: np.ndarray  #: (N, 4) of the top, left, bottom and right edge
-    slices: np.ndarray  #: (N,) in the prepared volume
     looks: np.ndarray  #: (N,)
 
 
@@ -51,39 +52,66 @@ class SlicewiseDetector(Detector):
 
     Marks have ``top_sd``, ``left_sd``, ``bottom_sd`` and ``right_sd`` where the network predicts distributions: the
     standard deviation of each edge in stored pixels. With a ``cache``, prepared volumes come from there.
+    ``fast`` decodes at reduced size, and skips slices except around the best marks.
     """
 
     def __init__(
         self,
-        networks: torch.nn.Module | Sequence[torch.nn.Module],
+        networks: torch.nn.Module | Sequence[torch.nn.Module | Runtime],
         preparation: Preparation,
         inference: Inference,
         cache: VolumeCache | None = None,
         about: Mapping[str, Any] | None = None,
+        fast: bool = False,
     ):
-        self.networks = [networks] if isinstance(networks, torch.nn.Module) else list(networks)
-        self.preparation, self.inference, self.cache = preparation, inference, cache
+        given = [networks] if isinstance(networks, torch.nn.Module) else networks
+        self.runtimes = [each if isinstance(each, Runtime) else TorchRuntime(each) for each in given]
+        self.preparation, self.inference, self.cache, self.fast = preparation, inference, cache, fast
         self.about = dict(about or {"model": type(self.networks[0]).__name__})
-        if inference.merge == "runs" and (inference.flips or inference.step_mm or len(self.networks) > 1):
+        if inference.merge == "runs" and (inference.flips or inference.step_mm or len(self.runtimes) > 1):
             raise InputError("The paper's merging takes one look at every slice: no flips, step_mm or ensemble.")
+        self._following: Case | None = None
+        self._left = 0
+        self._ahead: dict[Case, Future[PreparedVolume]] = {}
+
+    @property
+    def networks(self) -> list[torch.nn.Module]:
+        """The networks in PyTorch."""
+        return [runtime.network for runtime in self.runtimes]
 
     def describe(self) -> dict[str, Any]:
         return dict(self.about)
 
     def prepare(self, case: Case) -> PreparedVolume:
         """The case as the networks see it."""
-        return self.cache.load(case) if self.cache else prepare_volume(open_case(case), self.preparation)
+        if self.cache:
+            return self.cache.load(case)
+        device = self.runtimes[0].device
+        elsewhere = None if device.type == "cpu" else device
+        return prepare_volume(open_case(case), self.preparation, reduced=self.fast, device=elsewhere)
+
+    def expect(self, following: Case | None, left: int) -> None:
+        """Say that ``left`` cases come after the next ``detect``. It then reads the first of them while it computes."""
+        self._following, self._left = following, left
 
     def detect(self, case: Case) -> Detection:
-        volume = self.prepare(case)
-        found: list[Candidates] = []
-        look_slices: list[int] = []
-        for network in self.networks:
-            for flip, centres in self._looks(volume):
-                found.append(self._look(network, volume, centres, flip, first_look=len(look_slices)))
-                look_slices.extend(centres)
-        candidates = Candidates(*map(np.concatenate, zip(*found, strict=True)))
-        return Detection(self._merge(candidates, np.array(look_slices), volume), volume.shape)
+        (following, left), ahead = (self._following, self._left), self._ahead.pop(case, None)
+        self._following, self._left, self._ahead = None, 0, {}
+        volume = ahead.result() if ahead else self.prepare(case)
+        if following is not None and (thread_budget() > 1 or self.runtimes[0].device.type != "cpu"):
+            reader = ThreadPoolExecutor(1)
+            self._ahead[following] = reader.submit(self.prepare, following)
+            reader.shutdown(wait=False)
+
+        step = max(round(self.inference.step_mm / volume.spacing[0]), 1)
+        plan = plan_looks(len(volume.image), step, self.inference.flips)
+        looks = coarse_looks(plan, self._coarseness(step * volume.spacing[0]))
+        rows = self._run(volume, looks, left)
+        marks = self._merge(rows, looks, volume)
+        if closer := looks_near(marks["slice"][:REFINED_MARKS], [look for look in plan if look not in looks]):
+            rows = np.concatenate([rows, self._run(volume, closer, left)], axis=1)
+            marks = self._merge(rows, looks + closer, volume)
+        return Detection(_in_stored_order(marks, np.array(volume.order)), volume.shape)
 
     def explain(self, case: Case, mark: Mapping[str, Any] | pd.Series) -> Explanation:
         """Grad-CAM, density and edge distributions of the first network, for a row of this case's marks."""
@@ -92,59 +120,66 @@ class SlicewiseDetector(Detector):
         source = open_case(case)
         if not 0 <= (index := int(mark["slice"])) < source.shape[0]:
             raise InputError(f"The mark lies on slice {index}, but case {case.id!r} has {source.shape[0]} slices.")
-        return explain_mark(self.networks[0], prepare_volume(source, self.preparation, around=index), mark)
+        return explain_mark(self.runtimes[0].network, prepare_volume(source, self.preparation, around=index), mark)
 
-    def _looks(self, volume: PreparedVolume) -> list[tuple[tuple[int, ...], np.ndarray]]:
-        """Each flip with the slices that are seen that way."""
-        count, step = len(volume.image), max(round(self.inference.step_mm / volume.spacing[0]), 1)
-        centres, flips = np.arange((count - 1) % step // 2, count, step), FLIPS[: 4 if self.inference.flips else 1]
-        in_turn = len(centres) >= 2 * len(flips)
-        return [(flip, centres[i :: len(flips)] if in_turn else centres) for i, flip in enumerate(flips)]
+    def _coarseness(self, step_mm: float) -> int:
+        """The first pass takes one look of this many. Any run of three slices contains every third slice."""
+        if not self.fast:
+            return 1
+        return 3 if self.inference.merge == "runs" else min(max(round(COARSE_MM / step_mm), 1), 3)
 
-    def _look(
-        self,
-        network: torch.nn.Module,
-        volume: PreparedVolume,
-        centres: np.ndarray,
-        flip: tuple[int, ...],
-        first_look: int,
-    ) -> Candidates:
-        device = next(network.eval().parameters()).device
-        precision, best = reduced_precision(device), []
-        batch = max(_BATCH_PIXELS[device.type] // volume.image[0].size, 1)
-        for start in range(0, len(centres), batch):
-            images = volume.tissue.normalise(pad_canvas(volume.stacks(centres[start : start + batch]).to(device), 0))
-            images = images.flip([axis + 2 for axis in flip]).contiguous(memory_format=torch.channels_last)
-            with torch.inference_mode(), torch.autocast(device.type, precision, enabled=precision is not None):
-                output = network(images)
-                top = output[:, 4].topk(min(CANDIDATES, output.shape[2])).indices
-                best.append(output.take_along_dim(top[:, None], 2).transpose(1, 2))
-        rows = torch.cat(best).cpu().numpy()
+    def _run(self, volume: PreparedVolume, looks: list[Look], left: int) -> np.ndarray:
+        """``(networks, looks, candidates, 9)``. A network with fewer candidates is filled up with scores of 0."""
+        each = [runtime.run(volume, looks, left) for runtime in self.runtimes]
+        most = max(rows.shape[1] for rows in each)
+        rows = np.stack([np.pad(rows, [(0, 0), (0, most - rows.shape[1]), (0, 0)]) for rows in each])
         if not np.isfinite(rows).all():
             raise InputError("The network's output is not finite.")
+        return rows
 
-        boxes = clip_boxes(flip_boxes(rows[..., :4], images.shape[2:], flip), volume.canvas.size)
-        kept = (rows[..., 4] >= self.inference.min_score) & (box_areas(boxes) > 0)
-        spreads = rows[kept][:, 5:].reshape(-1, 2, 2) / volume.canvas.scale
-        for axis, reversed_ in enumerate((0 in flip, (1 in flip) != volume.canvas.mirror)):
-            spreads[..., axis] = spreads[:, ::-1, axis] if reversed_ else spreads[..., axis]
-        look = np.nonzero(kept)[0]
-        stored = volume.canvas.to_stored(boxes[kept])
-        return Candidates(stored, rows[kept][:, 4], spreads.reshape(-1, 4), centres[look], first_look + look)
+    def _candidates(self, rows: np.ndarray, looks: list[Look], volume: PreparedVolume) -> Candidates:
+        """Of ``(looks, candidates, 9)``, those that score enough, unflipped and in stored coordinates."""
+        look = np.nonzero(kept := rows[..., 4] >= self.inference.min_score)[0]
+        boxes, scores, spreads = np.split(rows[kept], [4, 5], axis=1)
+        spreads, size = spreads.reshape(-1, 2, 2) / volume.canvas.scale, input_size(volume)
+        for axis in (0, 1):
+            flipped = np.array([axis in each.flip for each in looks])[look]
+            boxes[flipped] = flip_boxes(boxes[flipped], size, (axis,))
+            reversed_ = flipped != (axis == 1 and volume.canvas.mirror)
+            spreads[reversed_, :, axis] = spreads[reversed_, ::-1, axis]
+        boxes = clip_boxes(boxes, volume.canvas.size)
+        found = (volume.canvas.to_stored(boxes), scores[:, 0], spreads.reshape(-1, 4), look)
+        return Candidates(*(column[box_areas(boxes) > 0] for column in found))
 
-    def _merge(self, found: Candidates, look_slices: np.ndarray, volume: PreparedVolume) -> pd.DataFrame:
+    def _merge(self, rows: np.ndarray, looks: list[Look], volume: PreparedVolume) -> pd.DataFrame:
+        """Marks on the slices of the prepared volume."""
+        looks = looks * len(rows)
+        found, centres = (
+            self._candidates(np.concatenate(rows), looks, volume),
+            np.array([each.centre for each in looks]),
+        )
         if self.inference.merge == "fusion":
-            marks = fuse_in_depth(found.boxes, found.scores, found.looks, look_slices, volume.spacing[0])
+            marks = fuse_in_depth(found.boxes, found.scores, found.looks, centres, volume.spacing[0])
         else:
-            each = [np.flatnonzero(found.looks == look) for look in range(len(look_slices))]
-            kept = np.concatenate([rows[suppress(found.boxes[rows], found.scores[rows])] for rows in each])
-            found = Candidates(*(column[kept] for column in found))
-            marks = merge_runs(found.boxes, found.scores, found.slices, len(volume.image))
+            found, slices = _on_every_slice(found, centres, len(volume.image))
+            marks = merge_runs(found.boxes, found.scores, slices, len(volume.image))
         if found.spreads.any():
             marks[[f"{edge}_sd" for edge in EDGES]] = found.spreads[marks.index]
-        order = np.array(volume.order)
-        spans = [order[z : z + depth] for z, depth in zip(marks["z"], marks["depth"], strict=True)]
-        marks["slice"] = order[marks["slice"]]
-        marks["z"] = np.array([span.min() for span in spans], int)
-        marks["depth"] = np.array([np.ptp(span) + 1 for span in spans], int)
         return marks.reset_index(drop=True)
+
+
+def _on_every_slice(found: Candidates, centres: np.ndarray, count: int) -> tuple[Candidates, np.ndarray]:
+    """The boxes that survive suppression, and their slices. A slice not looked at borrows those of the nearest look."""
+    each = [np.flatnonzero(found.looks == look) for look in range(len(centres))]
+    each = [rows[suppress(found.boxes[rows], found.scores[rows])] for rows in each]
+    shown = [each[look] for look in abs(np.arange(count)[:, None] - centres).argmin(axis=1)]
+    slices = np.repeat(np.arange(count), list(map(len, shown)))
+    found = Candidates(*(column[np.concatenate(shown)] for column in found))
+    borrowed = slices != centres[found.looks]  # These score a hair less, so a mark names a slice that was seen.
+    return found._replace(scores=np.where(borrowed, np.nextafter(found.scores, 0), found.scores)), slices
+
+
+def _in_stored_order(marks: pd.DataFrame, order: np.ndarray) -> pd.DataFrame:
+    spans = [order[z : z + depth] for z, depth in zip(marks["z"], marks["depth"], strict=True)]
+    first, depth = np.array([span.min() for span in spans], int), np.array([np.ptp(span) + 1 for span in spans], int)
+    return marks.assign(slice=order[marks["slice"]], z=first, depth=depth)

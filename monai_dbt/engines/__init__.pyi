@@ -35,3 +35,7 @@ from .featureless_trainer import KnowledgeBaseTrainer as KnowledgeBaseTrainer
 from .featureless_trainer import earlier_model as earlier_model
 from .featureless_trainer import featureless_settings as featureless_settings
 from .rescoring import rescore_results as rescore_results
+from .calibration import calibrate_model as calibrate_model
+from .distributed import join_processes as join_processes
+from .distributed import leave_processes as leave_processes
+from .distributed import on_first as on_first

@@ -1,6 +1,7 @@
 """The Ignite engine that validates on whole volumes."""
 
 import math
+from collections import ChainMap
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from monai.engines import Evaluator
 from monai_dbt.core.dataset import Case, Dataset
 from monai_dbt.core.results import Detection
 from monai_dbt.detectors.base import Detector
+from monai_dbt.engines.distributed import gather, own_share
 from monai_dbt.engines.prediction import gather_results
 from monai_dbt.metrics.evaluation import evaluate
 
@@ -20,24 +22,28 @@ class VolumeEvaluator(Evaluator):
     """Predicts every case of a dataset and scores the marks, exactly as ``predict`` and ``evaluate`` do.
 
     Afterwards ``state.metrics`` has ``mean_sensitivity``, ``results`` the marks, and ``threshold`` the operating point.
+    Under ``torchrun`` the processes share the cases, and each scores the marks of all.
     """
 
     def __init__(
         self, detector: Detector, dataset: Dataset, rule: str = "centre", val_handlers: Sequence[Any] | None = None
     ):
-        super().__init__("cpu", list(dataset), decollate=False)
+        super().__init__("cpu", own_share(list(dataset)) or [None], decollate=False)  # MONAI skips an empty run.
         self.detector, self.dataset, self.rule = detector, dataset, rule
         self.threshold: dict[str, Any] | None = None
         self._detections: dict[str, Detection] = {}
         self.add_event_handler(Events.EPOCH_COMPLETED, self._score)
         self._register_handlers(val_handlers or [])
 
-    def _iteration(self, engine: Any, case: Case) -> dict[str, Any]:  # type: ignore[override]
+    def _iteration(self, engine: Any, case: Case | None) -> dict[str, Any]:  # type: ignore[override]
+        if case is None:
+            return {}
         self._detections[case.id] = self.detector.detect(case)
         return {"case": case, "marks": self._detections[case.id].marks}
 
     def _score(self) -> None:
-        self.results = gather_results(self._detections)
+        detections = ChainMap(*gather(self._detections))
+        self.results = gather_results({name: detections[name] for name in self.dataset.cases["case"]})
         evaluation = evaluate(self.dataset, self.results, self.rule, fps=None, bootstrap=0)
         self.state.metrics["mean_sensitivity"] = evaluation.mean_sensitivity
         score = evaluation.threshold(OPERATING_FPS)

@@ -30,7 +30,7 @@ class ResumeHandler:
 
     def _stateful(self, engine: Engine) -> dict[str, Any]:
         scaler = getattr(engine, "scaler", None)
-        return {**self.parts, **({"scaler": scaler} if scaler else {})}
+        return {**self.parts, **({"scaler": scaler} if scaler and scaler.is_enabled() else {})}
 
     def _load(self, engine: Engine) -> None:
         if not self.path.exists():

@@ -17,6 +17,7 @@ from monai_dbt.core.fingerprint import fingerprint
 from monai_dbt.core.settings import unknown_name
 from monai_dbt.core.splits import Splits, make_splits
 from monai_dbt.detectors.loading import load_detector
+from monai_dbt.engines.distributed import gather, on_first
 from monai_dbt.engines.locking import lock_folder
 from monai_dbt.engines.scoring import score_detector
 from monai_dbt.engines.workflow import as_path, config_values
@@ -24,7 +25,8 @@ from monai_dbt.metrics.evaluation import Evaluation
 from monai_dbt.metrics.hit_rules import RULES
 
 SIMULATED = "the simulated demonstration cohort"
-_NOT_SETTINGS = ("bundle_root", "output_dir", "dataset_dir", "cache_dir", "device", "workers", "_meta_")
+_NOT_SETTINGS = ("bundle_root", "output_dir", "dataset_dir", "cache_dir", "_meta_")
+_HARDWARE = ("device", "workers", "compile", "initialize", "finalize")  # A run may resume on other machines.
 
 logger = logging.getLogger(__name__)
 
@@ -86,7 +88,15 @@ class TrainingRun:
         return {"simulated": self.dataset_dir is None or (self.dataset_dir / "simulation.json").exists(), **counts}
 
     def start(self) -> None:
-        """Check the data, take the folder, and resume the run there or move it aside."""
+        """Check the data, take the folder, and resume the run there or move it aside.
+
+        Under ``torchrun`` the first process does this for all.
+        """
+        self.dataset = on_first(self._take_folder)
+        if not all(gather((self.state_dir / "run.json").exists())):
+            raise InputError(f"Not every process sees {self.output_dir}. Put --output_dir on a shared file system.")
+
+    def _take_folder(self) -> Dataset:
         if self.dataset_dir is not None:
             io.require_sound(self.dataset.select(self.splits.table()["case"]))
         self._held.enter_context(lock_folder(self.output_dir))
@@ -97,6 +107,7 @@ class TrainingRun:
         io.write_table(self.splits.table(), self.output_dir / "splits.csv")
         parts = self.splits.table()["split"].value_counts(sort=False)
         logger.info(f"Cases: {', '.join(f'{count:,} {name}' for name, count in parts.items())}.")
+        return self.dataset
 
     def finish(self, device: str | None = None, notes: Sequence[str] = ()) -> Evaluation:
         """Score the stored model on the held-out cases into ``eval/``, and print the figures."""
@@ -105,8 +116,8 @@ class TrainingRun:
             notes = (*notes, f"Trained and scored on {SIMULATED}; the figures say nothing about patients.")
         if splits.scored_name == "val":
             notes = (*notes, "The dataset has no test split, so val is scored. The weights were not selected on it.")
-        about = {"data": SIMULATED if self.dataset_dir is None else self.dataset.name, "split": splits.scored_name}
-        about |= {"fold": self.fold, "notes": list(notes)}
+        source = SIMULATED if self.dataset_dir is None else self.dataset.name
+        about = {"data": source, "split": splits.scored_name, "fold": self.fold, "notes": list(notes)}
         with self._held:
             detector = load_detector(self.models_dir, device)
             return score_detector(detector, splits.scored, self.eval_dir, self.rule, about)
@@ -115,7 +126,7 @@ class TrainingRun:
         cases = self.dataset.cases
         sizes = [Path(image).stat().st_size for image in cases["image"] if Path(image).is_file()]
         tables = [cases.drop(columns=["image", "projections"], errors="ignore"), self.dataset.lesions]
-        config = {name: value for name, value in config_values().items() if name not in _NOT_SETTINGS}
+        config = {name: value for name, value in config_values().items() if name not in _NOT_SETTINGS + _HARDWARE}
         return {
             "data": fingerprint([sizes, *(table.to_csv() for table in tables)]),
             "settings": fingerprint([self.settings, self.fold, self.seed, self.selects, self.rule, config]),

@@ -6,8 +6,10 @@ from typing import Any
 
 from monai_dbt.core.dataset import Dataset
 from monai_dbt.core.errors import InputError
+from monai_dbt.core.processes import rank
 from monai_dbt.core.results import Results
 from monai_dbt.detectors.base import Detector
+from monai_dbt.engines.distributed import on_first
 from monai_dbt.engines.evaluation import write_evaluation
 from monai_dbt.engines.prediction import predict_cases
 from monai_dbt.metrics.evaluation import Evaluation
@@ -19,8 +21,9 @@ def score_detector(
 ) -> Evaluation:
     """Write results, ``metrics.json`` and ``report.html``, and print the figures. Failed cases then raise."""
     results = predict_cases(detector, list(dataset), out_dir, about)
-    evaluation = write_evaluation(dataset, results, out_dir, rule, detector=detector)
-    print(f"{evaluation_text(evaluation)}\nReport: {out_dir / 'report.html'}")
+    evaluation = on_first(lambda: write_evaluation(dataset, results, out_dir, rule, detector=detector))
+    if rank() == 0:
+        print(f"{evaluation_text(evaluation)}\nReport: {out_dir / 'report.html'}")
     require_no_failures(results, out_dir)
     return evaluation
 

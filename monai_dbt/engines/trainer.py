@@ -6,22 +6,29 @@ from typing import Any
 import numpy as np
 import torch
 from ignite.engine import Events
-from monai.engines import IterationEvents, SupervisedTrainer
+from monai.engines import IterationEvents, SupervisedTrainer, Workflow
 from monai.inferers import Inferer
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
 from monai_dbt.core.errors import InputError
-from monai_dbt.core.processes import rank
+from monai_dbt.core.processes import rank, world_size
 from monai_dbt.detectors.devices import reduced_precision
+from monai_dbt.engines.distributed import gather, join_processes
 from monai_dbt.networks.base import DetectionNetwork
+from monai_dbt.transforms.canvas import pad_canvas
+
+WORTH_COMPILING = 20_000  # steps on CUDA; compiling takes minutes
+_CHECK_EVERY = {"cpu": 1, "cuda": 50}  # steps; the host waits for the device whenever it looks at the loss
 
 
 class DetectionTrainer(SupervisedTrainer):
     """MONAI's ``SupervisedTrainer`` on ``network.loss(batch)``, with mixed precision on CUDA and clipped gradients.
 
     ``state.output["pred"]`` holds the named terms and ``state.output["loss"]`` their sum. A loss that is not finite
-    stops the run. Random state is set anew each epoch, so a resumed run repeats an unbroken one.
+    stops the run. Random state is set anew each epoch, so a resumed run repeats an unbroken one. Under ``torchrun``
+    the network is data-parallel. ``compile`` uses ``torch.compile``; by default only a long run on CUDA does.
     """
 
     def __init__(
@@ -36,13 +43,19 @@ class DetectionTrainer(SupervisedTrainer):
         clip_norm: float = 35.0,
         amp: bool = True,
         seed: int = 0,
+        compile: bool | None = None,
     ):
-        precision = reduced_precision(torch.device(device)) if amp else None
+        device = torch.device(device)
+        if compile not in (None, True, False):
+            raise InputError(f"--compile is True or False, not {compile!r}.")
+        if compile is None:
+            compile = device.type == "cuda" and max_epochs * len(train_data_loader) >= WORTH_COMPILING
+        precision = reduced_precision(device) if amp else None
         super().__init__(
             device,
             max_epochs,
             train_data_loader,
-            _Objective(network),
+            _data_parallel(_Objective(network), device),
             optimizer,
             loss_function=lambda terms, _: torch.stack(list(terms.values())).sum(),
             non_blocking=True,
@@ -53,24 +66,46 @@ class DetectionTrainer(SupervisedTrainer):
             amp_kwargs={"dtype": precision},
             decollate=False,
             optim_set_to_none=True,
+            compile=compile,
         )
         self.clip_norm, self.seed = clip_norm, seed
+        self._unchecked: list[Tensor] = []
         self.add_event_handler(Events.EPOCH_STARTED, self._begin_epoch)
-        self.add_event_handler(IterationEvents.BACKWARD_COMPLETED, self._check_and_clip)
+        self.add_event_handler(IterationEvents.BACKWARD_COMPLETED, self._check_loss)
+        self.add_event_handler(IterationEvents.BACKWARD_COMPLETED, self._clip)
+
+    def run(self) -> None:  # type: ignore[override]
+        """Only float16 gets a working scaler: bfloat16 needs none, and a scaler makes the host wait at every step."""
+        scaled = self.amp_kwargs["dtype"] == torch.float16
+        self.scaler = torch.amp.GradScaler("cuda", enabled=scaled) if self.amp else None  # type: ignore[assignment]
+        try:
+            Workflow.run(self)
+        except torch.OutOfMemoryError:  # Smaller batches would be another recipe, which is the user's to choose.
+            raise InputError(
+                f"{self.state.device} ran out of memory. Lower --batch_size, or use more devices."
+            ) from None
 
     def _begin_epoch(self) -> None:
         torch.manual_seed(int(np.random.SeedSequence([self.seed, self.state.epoch, rank()]).generate_state(1)[0]))
         if hasattr(sampler := getattr(self.data_loader, "sampler", None), "set_epoch"):
             sampler.set_epoch(self.state.epoch)  # type: ignore[union-attr]
 
-    def _check_and_clip(self) -> None:
-        output = self.state.output
-        if not output["loss"].isfinite():
-            terms = ", ".join(f"{name} {value.item():.3g}" for name, value in output["pred"].items())
-            raise InputError(
-                f"The loss is not finite at step {self.state.iteration} ({terms}), so no model was written. "
-                "Lower --learning_rate, and look at the data with monai-dbt check."
-            )
+    def _check_loss(self) -> None:
+        """Look at the steps since the last look; always before an epoch ends, and so before anything is saved."""
+        state, terms = self.state, self.state.output["pred"]
+        self._unchecked.append(torch.stack(list(terms.values())).detach())
+        if len(self._unchecked) < _CHECK_EVERY[state.device.type] and state.iteration % state.epoch_length:
+            return
+        steps, self._unchecked = torch.stack(self._unchecked).tolist(), []
+        for step, values in enumerate(steps, start=state.iteration - len(steps) + 1):
+            if not np.isfinite(values).all():
+                named = ", ".join(f"{name} {value:.3g}" for name, value in zip(terms, values, strict=True))
+                raise InputError(
+                    f"The loss is not finite at step {step} ({named}), so no model was written. "
+                    "Lower --learning_rate, and look at the data with monai-dbt check."
+                )
+
+    def _clip(self) -> None:
         if self.scaler is not None:
             self.scaler.unscale_(self.optimizer)
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), self.clip_norm, foreach=True)
@@ -87,6 +122,22 @@ class _Objective(torch.nn.Module):
         return self.network.loss(batch)
 
 
+def _data_parallel(objective: _Objective, device: torch.device) -> torch.nn.Module:
+    if world_size() == 1:
+        return objective
+    join_processes(device)
+    gather(None)  # Processes that still prepare volumes are awaited here, where no short timeout applies.
+    return DistributedDataParallel(objective, [device] if device.type == "cuda" else None, gradient_as_bucket_view=True)
+
+
 def _to_device(batch: Mapping[str, Tensor], device: torch.device, non_blocking: bool) -> tuple[dict[str, Tensor], None]:
+    """Images are padded to the largest of any process, as they would be in one batch: the padding enters the loss."""
     moved = {name: values.to(device, non_blocking=non_blocking) for name, values in batch.items()}
+    rows, columns = map(max, zip(*gather(tuple(batch["image"].shape[2:])), strict=True))
+    if (rows, columns) != batch["image"].shape[2:]:
+        for name in moved.keys() & {"image", "density"}:
+            darkest = batch[name].flatten(1).amin(1).tolist()
+            moved[name] = torch.stack(
+                [pad_canvas(*each, (rows, columns)) for each in zip(moved[name], darkest, strict=True)]
+            )
     return moved | {"image": moved["image"].contiguous(memory_format=torch.channels_last)}, None

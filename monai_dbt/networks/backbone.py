@@ -1,7 +1,7 @@
 """Any timm feature extractor as the first part of a detector."""
 
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import timm
 import torch
@@ -23,7 +23,7 @@ class Backbone(nn.Module):
 
     def __init__(self, name: str, weights: str = "imagenet", freeze_stem: bool = True, freeze_norm: bool = True):
         super().__init__()
-        self.body = _create(name, weights)
+        self.body: Any = _create(name, weights)
         reductions, channels = self.body.feature_info.reduction(), self.body.feature_info.channels()
         last_at = {reduction: index for index, reduction in enumerate(reductions)}
         if not set(STRIDES) <= set(last_at):

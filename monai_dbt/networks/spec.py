@@ -19,6 +19,11 @@ class Architecture:
     density: bool = False
     boundary: Literal["point", "distribution", "ubm"] = "point"
 
+    @property
+    def dense(self) -> bool:
+        """It is a ``DenseDetector``, and not one of torchvision's."""
+        return self.family in ("fcos", "gfl")
+
 
 ARCHITECTURES = {
     "cunet": Architecture("fcos", attention=True, density=True, boundary="ubm"),

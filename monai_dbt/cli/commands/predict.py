@@ -1,6 +1,7 @@
 """Find masses in datasets, files or folders, and write marks.csv and cases.csv.
 
-The status is 1 when some cases failed. The same command goes on where an interrupted one stopped.
+The status is 1 when some cases failed. The same command goes on where an interrupted one stopped. Started by
+torchrun, the processes share the cases.
 """
 
 import argparse
@@ -13,6 +14,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, type=Path, metavar="RESULTS", help="the folder to write")
     parser.add_argument("--split", metavar="S", help="only this split of a dataset")
     parser.add_argument("--device", metavar="D", help="cpu, cuda or cuda:N (default: CUDA where there is one)")
+    parser.add_argument(
+        "--fast", action="store_true", help="approximate, about three times as fast; the results say so"
+    )
+    parser.add_argument(
+        "--runtime", default="auto", metavar="R", help="auto (by the amount of work), eager, openvino or compiled"
+    )
     parser.add_argument("--ensemble", action="append", default=[], metavar="MODEL", help="average with this model too")
     parser.add_argument("--report", action="store_true", help="also write report.html, with pictures of the best marks")
     parser.add_argument(
@@ -32,6 +39,6 @@ def run(args: argparse.Namespace) -> int:
     from monai_dbt.engines.predictor import Predictor
 
     inputs = monai_dbt.io.find_cases(args.inputs, args.split)
-    detector = monai_dbt.load_detector([args.model, *args.ensemble], args.device)
+    detector = monai_dbt.load_detector([args.model, *args.ensemble], args.device, fast=args.fast, runtime=args.runtime)
     results = Predictor(detector, inputs, args.out, args.report, args.write, args.threshold).run()
     return int(len(results.failed) > 0)

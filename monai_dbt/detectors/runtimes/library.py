@@ -1,0 +1,13 @@
+"""The one place that imports OpenVINO, with its telemetry off.
+
+``import openvino`` reports itself through the package ``openvino_telemetry``. Where that cannot be imported,
+OpenVINO uses a stub of its own that does nothing.
+"""
+
+import sys
+
+sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+
+import openvino  # noqa: E402
+
+__all__ = ["openvino"]
