@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # The workers already fill the cores.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 
 @pytest.fixture(scope="session")
 def real_data():
@@ -31,4 +34,14 @@ def tiny_run(tmp_path_factory, tiny_cohort):
 
     folder = tmp_path_factory.mktemp("trained") / "run"
     run_bundle("cunet", {**TINY, "dataset_dir": tiny_cohort, "output_dir": folder})
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_featureless(tmp_path_factory, tiny_cohort):
+    """The output folder of the featureless bundle on ``tiny_cohort``. Do not change it."""
+    from monai_dbt.engines import run_bundle
+
+    folder = tmp_path_factory.mktemp("featureless") / "run"
+    run_bundle("featureless", {"dataset_dir": tiny_cohort, "output_dir": folder})
     return folder

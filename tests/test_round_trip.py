@@ -1,4 +1,4 @@
-"""An off-centre blob in a non-square, anisotropic volume passes through every reader, transform, detector and writer."""
+"""An off-centre blob in a non-square, anisotropic volume passes through readers, transforms, detector and writer."""
 
 import itk
 import nibabel
