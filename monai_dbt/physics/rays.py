@@ -22,11 +22,14 @@ def project(layers: Iterable[np.ndarray], grid: Grid, geometry: Geometry) -> np.
     continue beyond it, as the body does.
     """
     views = np.zeros((len(geometry.angles_deg), *geometry.shape), np.float32)
-    for height, layer in zip(grid.centres(0), layers, strict=True):
+
+    def cast(layer: np.ndarray, height: float) -> None:
         first, step = _shadows(height, grid, geometry)
-        layer = np.ascontiguousarray(layer, np.float32)
-        for view, start, stride in zip(views, -first / step, 1 / step, strict=True):
-            _add_resampled(layer, start, stride, view, True)
+        starts, strides = -first / step, 1 / step
+        map_in_threads(lambda n: _add_resampled(layer, starts[n], strides[n], views[n], True), range(len(views)))
+
+    for height, layer in zip(grid.centres(0), layers, strict=True):
+        cast(np.ascontiguousarray(layer, np.float32), height)
     y, x = (geometry.corner[axis] + (np.arange(geometry.shape[axis]) + 0.5) * geometry.pitch_mm for axis in (0, 1))
     for view, (source_z, source_y) in zip(views, geometry.sources(), strict=True):
         view *= grid.spacing[0] * np.sqrt(1 + ((y[:, None] - source_y) ** 2 + x**2) / source_z**2)  # Path per layer.

@@ -21,5 +21,5 @@ def test_highdicom_finds_the_pixels_their_place_and_the_window(tmp_path, view, t
     volume = image.get_volume()
     assert np.array_equal(volume.array, array)
     assert volume.spacing == pytest.approx((2.0, 0.3, 0.4), abs=1e-5)
-    assert volume.direction[:, [2, 0]].T == pytest.approx(np.array([along_row, upwards]), abs=1e-6)
+    assert np.allclose(volume.direction[:, [2, 0]].T, [along_row, upwards], atol=1e-6)
     assert image.get_frame(2, apply_voi_transform=True) == pytest.approx(np.clip((array[1] - 1000.0) / 2000, 0, 1))
