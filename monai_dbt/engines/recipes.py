@@ -76,7 +76,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "compact": _IMPROVED
     | {"backbone": "resnet18.a1_in1k", "channels": 64, "tower_depth": 2}
     | {"size": (640, 512), "pixel_mm": 0.5, "crop": 160, "batch_size": 8, "step_mm": 2.0}
-    | {"warmup_steps": 60, "epoch_length": 100, "max_epochs": 8, "val_interval": 4, "patience": None},
+    | {"warmup_steps": 60, "epoch_length": 100, "max_epochs": 10, "val_interval": 5, "patience": None},
 }
 _PARTS: dict[str, type[Settings]] = {"network": NetworkSpec, "preparation": Preparation, "inference": Inference}
 
