@@ -56,7 +56,8 @@ def main():
         ours, scipy_s, torch_s = (min(timeit.repeat(call, number=1, repeat=2)) / slices for call in calls)
         error = max(np.abs(result - results[0]).max() for result in results)
         print(
-            f"{shape}: {ours * 1000:.1f} ms a slice; SciPy {scipy_s / ours:.1f}x, PyTorch {torch_s / ours:.1f}x; {error=:.2g}"
+            f"{shape}: {ours * 1000:.1f} ms a slice; SciPy {scipy_s / ours:.1f}x, PyTorch {torch_s / ours:.1f}x",
+            f"(largest difference {error:.2g})",
         )
 
 
