@@ -35,7 +35,7 @@ def lesion_findings(evaluation: Evaluation, threshold: float, count: int = PICTU
     matches = evaluation.matches
     order = np.argsort(-matches.lesion_scores, kind="stable")
     found = matches.lesion_scores[order] >= threshold
-    chosen = [*_spread(order[found], count), *_spread(order[~found], count)]
+    chosen = [*spread(order[found], count), *spread(order[~found], count)]
     return [_finding(evaluation, matches.lesion_case[i], matches.best_mark[i], i) for i in chosen]
 
 
@@ -59,7 +59,8 @@ def require_count(pictures: int) -> None:
         raise InputError(f"A gallery holds 0 to {MOST_PICTURES} pictures, not {pictures}.")
 
 
-def _spread(items: np.ndarray, count: int) -> np.ndarray:
+def spread(items: np.ndarray, count: int) -> np.ndarray:
+    """Up to ``count`` of the items, evenly from the first to the last."""
     return items[np.linspace(0, len(items) - 1, min(count, len(items))).round().astype(int)]
 
 

@@ -39,7 +39,8 @@ def evaluation_report(
     gallery.require_count(pictures)
     matches, curve, per_lesion = evaluation.matches, evaluation.curve, evaluation.variant("lesion", evaluation.volumes)
     stops = {f"{rate:g}": evaluation.threshold(rate) for rate in evaluation.fps}
-    thresholds = _slider_steps(curve.thresholds(), stops.values())
+    charted = (curve.thresholds() >= curve.threshold(evaluation.band_fps[-1])).sum()
+    thresholds = _slider_steps(curve.thresholds(), charted, stops.values())
     found, false = curve.counts(thresholds)
     opening = evaluation.threshold(evaluation.fps[(len(evaluation.fps) - 1) // 2])
     findings = [*gallery.lesion_findings(evaluation, opening, pictures), *gallery.false_findings(evaluation, pictures)]
@@ -71,7 +72,7 @@ def prediction_report(
     gallery.require_count(pictures)
     marks, answered = results.marks, results.cases["status"] == "ok"
     scores = marks["score"].to_numpy(np.float64)
-    thresholds = _slider_steps(np.unique(scores)[::-1], [])
+    thresholds = _slider_steps(np.unique(scores)[::-1], max(5 * answered.sum(), 50))
     listed = results.cases.join(marks.groupby("case")["score"].agg(marks="size", top="max"), on="case")
     return _render(
         "prediction.html",
@@ -95,11 +96,10 @@ def comparison_report(evaluations: Mapping[str, Evaluation], summary: Mapping[st
     return _render("comparison.html", evaluations=evaluations, summary=summary)
 
 
-def _slider_steps(falling: np.ndarray, required: Iterable[float]) -> np.ndarray:
-    """Infinity, then every score; of many, those required and a choice that is densest among the highest."""
-    if len(falling) > SLIDER_STEPS:
-        falling = falling[(np.linspace(0, 1, SLIDER_STEPS) ** 2 * (len(falling) - 1)).round().astype(int)]
-    return np.unique([np.inf, *falling, *required])[::-1]
+def _slider_steps(falling: np.ndarray, leading: int, required: Iterable[float] = ()) -> np.ndarray:
+    """Infinity, the required scores and a choice of the others, in which the ``leading`` ones get most of the way."""
+    head = gallery.spread(falling[:leading], SLIDER_STEPS)
+    return np.unique([np.inf, *head, *gallery.spread(falling[leading:], len(head) // 3 + 2), *required])[::-1]
 
 
 def _render(template: str, **content: Any) -> str:
