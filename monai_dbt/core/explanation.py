@@ -13,7 +13,7 @@ class Explanation:
 
     slice: int
     window: tuple[int, int, int, int]  #: (row0, col0, row1, col1) in stored pixels
-    grad_cam: np.ndarray  #: (rows, columns) in 0..1, high where features that raise the mark's score are active
+    grad_cam: np.ndarray  #: (rows, columns) in 0..1, high where the image raised the mark's score
     density: np.ndarray | None = None  #: BDPM's predicted density in 0..1; None without BDPM
     edge_positions: np.ndarray | None = None  #: (4, k): the stored row or column of each bin, in the order of ``EDGES``
     edge_probabilities: np.ndarray | None = None  #: (4, k); None for a network that predicts plain distances

@@ -31,7 +31,7 @@ def explain_mark(network: DetectionNetwork, volume: PreparedVolume, mark: Mappin
         levels, density = network.neck([level.requires_grad_() for level in features])
         candidates = network.candidates(levels)[0].T
         chosen = int((paired_iou(candidates[:, :4], box) * candidates[:, 4]).argmax())
-        heat = grad_cam(candidates[chosen, 4], features)
+        heat = grad_cam(candidates[chosen, 4], features, elementwise=True)
 
     def as_stored(coarse: Tensor) -> np.ndarray:
         fine = F.interpolate(coarse.detach(), image.shape[2:], mode="bilinear")[
@@ -46,14 +46,17 @@ def explain_mark(network: DetectionNetwork, volume: PreparedVolume, mark: Mappin
     return Explanation(stored, canvas.window, as_stored(heat), None if density is None else as_stored(density), *edges)
 
 
-def grad_cam(score: Tensor, features: list[Tensor]) -> Tensor:
+def grad_cam(score: Tensor, features: list[Tensor], elementwise: bool = False) -> Tensor:
     """``ReLU(sum over levels and channels of mean gradient * map)`` at the finest level's size, scaled to 0..1.
 
-    ``features`` are ``(1, C, H, W)`` maps that the scalar ``score`` was computed from, finest first.
+    ``features`` are ``(1, C, H, W)`` maps that the scalar ``score`` was computed from, finest first. The mean
+    gradient lights every region that resembles the mark; ``elementwise`` keeps each position's own gradient, and so
+    shows what this mark rests on.
     """
     heat = torch.zeros_like(features[0][:, :1])
     for level, gradient in zip(features, torch.autograd.grad(score, features, materialize_grads=True), strict=True):
-        weighted = (gradient.mean((2, 3), keepdim=True) * level.detach()).sum(1, keepdim=True)
+        weights = gradient if elementwise else gradient.mean((2, 3), keepdim=True)
+        weighted = (weights * level.detach()).sum(1, keepdim=True)
         heat += F.interpolate(weighted * level[0, 0].numel(), heat.shape[2:], mode="bilinear")
     return heat.relu() / heat.max().clamp(min=1e-12)
 

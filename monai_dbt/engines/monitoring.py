@@ -25,22 +25,21 @@ class ProgressHandler:
             engine.add_event_handler(Events.ITERATION_COMPLETED, self._advance)
             engine.add_event_handler(Events.EPOCH_COMPLETED, self._clear)
         self._bar: Any = None
+        self._losses: list[torch.Tensor] = []
 
     def _open(self, engine: Engine) -> None:
         state = engine.state
         if self._bar is None:
             total = (state.max_epochs or 0) * (state.epoch_length or 0)
-            self._bar, self._loss = (
-                tqdm(total=total, initial=state.iteration, unit="step", smoothing=0, mininterval=2),
-                None,
-            )
+            self._bar = tqdm(total=total, initial=state.iteration, unit="step", smoothing=0, mininterval=2)
             engine.add_event_handler(Events.COMPLETED, self._bar.close)
         self._bar.set_description(f"Epoch {state.epoch}/{state.max_epochs}", refresh=False)
 
     def _advance(self, engine: Any) -> None:
-        loss = engine.state.output["loss"].item()
-        self._loss = loss if self._loss is None else 0.95 * self._loss + 0.05 * loss
-        self._bar.set_postfix_str(f"loss {self._loss:.3f}", refresh=False)
+        self._losses.append(engine.state.output["loss"].detach())
+        if len(self._losses) == 20:  # Reading a loss makes a GPU wait.
+            self._bar.set_postfix_str(f"loss {torch.stack(self._losses).mean():.3f}", refresh=False)
+            self._losses.clear()
         self._bar.update()
 
     def _clear(self) -> None:

@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 from monai_dbt import engines
 from monai_dbt.core.dataset import Case
 from monai_dbt.core.errors import InputError
+from monai_dbt.core.processes import rank
 from monai_dbt.core.results import Results
 from monai_dbt.core.settings import unknown_name
 from monai_dbt.detectors.base import Detector
@@ -46,6 +47,8 @@ class Predictor:
         results = predict_cases(self.detector, cases, self.out_dir, left_out=left_out)
         if not cases and not len(results.failed):
             raise InputError(f"Found no tomosynthesis volume. {self.out_dir / 'cases.csv'} says what was skipped.")
+        if rank() > 0:
+            return results
         counts = ", ".join(f"{count:,} {status}" for status, count in results.cases["status"].value_counts().items())
         print(f"Cases: {counts}. {len(results.marks):,} marks in {self.out_dir / 'marks.csv'}")
         if self.report:

@@ -13,6 +13,7 @@ from monai_dbt.core.errors import InputError
 from monai_dbt.core.files import PathLike
 from monai_dbt.detectors.base import Detector
 from monai_dbt.detectors.loading import load_detector
+from monai_dbt.engines.distributed import on_first
 from monai_dbt.engines.run import SIMULATED, move_aside
 from monai_dbt.engines.scoring import score_detector
 from monai_dbt.engines.workflow import as_path
@@ -55,15 +56,20 @@ class TrainedRun:
     def evaluate(self, rule: str = "centre") -> Evaluation:
         """Score ``split`` into ``eval/``: by default the cases that training scored, else test, else val, else all.
 
-        Results of other data that lie there are moved to ``earlier/``.
+        Results of other cases or another model that lie there are moved to ``earlier/``.
         """
         detector, dataset, out = self.detector, io.read_dataset(self._folder()), self.output_dir / "eval"
         scored, split = self._held_out(dataset.select(dataset.cases.loc[dataset.cases["labelled"], "case"]))
         io.require_sound(scored)
-        if (out / "cases.csv").exists() and set(io.read_results(out).cases["case"]) != set(scored.cases["case"]):
-            move_aside(self.output_dir, out)
+        on_first(self._keep_other_results, out, scored)
         about = {"data": dataset.name if self.dataset_dir else SIMULATED, "split": split}
         return score_detector(detector, scored, out, rule, about)
+
+    def _keep_other_results(self, out: Path, scored: Dataset) -> None:
+        if (out / "cases.csv").exists():
+            earlier, checksums = io.read_results(out), self.detector.describe()["checksums"]
+            if set(earlier.cases["case"]) != set(scored.cases["case"]) or earlier.about.get("checksums") != checksums:
+                move_aside(self.output_dir, out)
 
     def _held_out(self, dataset: Dataset) -> tuple[Dataset, str | None]:
         if (saved := self.model / "splits.csv").exists():

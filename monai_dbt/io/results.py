@@ -15,6 +15,7 @@ from monai_dbt.io.tables import ColumnType, read_table, write_table
 
 FORMAT_VERSION = 1
 
+_DERIVED = ("metrics.json", "froc.csv", "report.html")
 _SIZES: dict[str, ColumnType] = dict.fromkeys(("slices", "rows", "columns"), "integer")
 
 
@@ -54,10 +55,15 @@ def read_results(folder: PathLike) -> Results:
 
 
 def write_results(results: Results, folder: PathLike) -> None:
-    """Write a results folder. ``cases.csv`` goes first and comes back last, so a half-written one is never read."""
+    """Write a results folder. ``cases.csv`` goes first and comes back last, so a half-written one is never read.
+
+    The scores and the report of marks that are replaced go with them.
+    """
     folder = Path(folder)
     require_results_folder(folder)
-    (folder / "cases.csv").unlink(missing_ok=True)
+    replaced = ("cases.csv", *_DERIVED) if (folder / "marks.csv").exists() else ()
+    for name in replaced:
+        (folder / name).unlink(missing_ok=True)
     write_json(folder / "about.json", {"format_version": FORMAT_VERSION, **results.about})
     write_table(_columns_first(results.marks, MARK_COLUMNS), folder / "marks.csv")
     cases = _columns_first(results.cases, STATUS_COLUMNS)

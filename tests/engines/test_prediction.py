@@ -84,3 +84,9 @@ def test_an_explanation_lies_in_stored_coordinates(tiny_run, tiny_cohort):
         assert top < mark["y"] + mark["height"] / 2 < bottom and left < mark["x"] + mark["width"] / 2 < right
     with pytest.raises(InputError, match="slice 900"):
         detector.explain(case, {**mark, "slice": 900})
+
+
+def test_new_marks_never_stand_beside_the_scores_of_old_ones(tiny_run, images, tmp_path):
+    out = shutil.copytree(tiny_run / "eval", tmp_path / "results")
+    assert main(["predict", str(tiny_run), str(images / "a.dcm"), "--out", str(out)]) == 0
+    assert not (out / "metrics.json").exists() and not (out / "report.html").exists()

@@ -110,7 +110,7 @@ def test_after_kills_the_same_command_gives_the_unbroken_result(unbroken, tmp_pa
 
 def test_a_full_disk_is_an_error_and_the_job_goes_on_once_there_is_room(unbroken, tmp_path):
     job, inputs, expected, _ = unbroken
-    assert run(limited, 5000, job, *inputs, tmp_path / "out")[0] == 2
+    assert run(limited, 1500, job, *inputs, tmp_path / "out")[0] == 2
     assert not list(tmp_path.rglob(".partial-*")) and not list(tmp_path.rglob("model.pt"))
     assert run(job, *inputs, tmp_path / "out")[0] == 0 and product(job, tmp_path / "out") == expected
 
