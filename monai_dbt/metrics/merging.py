@@ -44,7 +44,7 @@ def merge_runs(
                 run_of[later] = earlier
         ending[z] = [before[run_of[i]] if i in run_of else [] for i in range(len(rows))]
         runs.extend(run for run in ending[z] if not run)
-        for run, row in zip(ending[z], rows, strict=True):
+        for run, row in zip(ending[z], rows.tolist(), strict=True):
             run.append(row)
 
     marks: list[_Mark] = []

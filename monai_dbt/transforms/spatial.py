@@ -40,7 +40,7 @@ class StackSlices(Transform):
     def __init__(self, gap: int = 1):
         self.gap = gap
 
-    def __call__(self, image: NdarrayOrTensor, index: int) -> Tensor:
+    def __call__(self, image: NdarrayOrTensor, index: int) -> Tensor:  # type: ignore[override]
         return convert_to_tensor(image[stack_indices(index, len(image), self.gap)], torch.float32)
 
 
