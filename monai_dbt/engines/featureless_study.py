@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from monai_dbt import __version__, io
 from monai_dbt.core.dataset import Dataset
+from monai_dbt.core.errors import InputError
 from monai_dbt.core.files import PathLike, atomic_path, write_json, write_text
 from monai_dbt.core.splits import make_splits
 from monai_dbt.detectors.featureless.settings import FeaturelessSettings
@@ -16,6 +17,7 @@ from monai_dbt.detectors.featureless.sigma_search import SIGMAS_MM, best_sigmas,
 from monai_dbt.detectors.featureless.study import SLABS_MM, Study
 from monai_dbt.engines.comparison import write_comparison
 from monai_dbt.engines.locking import lock_folder
+from monai_dbt.metrics.bootstrap import MAX_SAMPLES, MIN_SAMPLES
 from monai_dbt.metrics.roc import roc_curve
 from monai_dbt.metrics.summary import FORMAT_VERSION
 from monai_dbt.reporting.curves import froc_figure
@@ -32,6 +34,7 @@ def write_study(
     sigmas_mm: Sequence[float] = SIGMAS_MM,
     rule: str = "centre",
     seed: int = 0,
+    bootstrap: int = 2000,
 ) -> Study:
     """Write ``sigmas`` (figure 4), ``areas`` (table 1), ``sizes`` (figures 5, 6), ``roc`` (7) and ``comparison`` (8).
 
@@ -39,6 +42,8 @@ def write_study(
     labelled case, and so keep the sigmas of ``settings``: the search's choice would be tuned on some of them.
     """
     out = Path(out_dir)
+    if seed < 0 or not MIN_SAMPLES <= bootstrap <= MAX_SAMPLES:
+        raise InputError(f"The study needs a seed from 0, and {MIN_SAMPLES} to {MAX_SAMPLES:,} bootstrap samples.")
     io.require_sound(dataset)
     with lock_folder(out):
         for stale in ("study.json", "sigmas.csv", "sigmas.png"):
@@ -46,14 +51,16 @@ def write_study(
         if len(sigmas_mm):
             write_sigma_search(make_splits(dataset, seed, selects=False).train, settings, out, sigmas_mm, rule)
         study = Study(dataset, settings, rule, seed)
-        areas, sizes = study.areas(), study.sizes()
+        areas, sizes = study.areas(bootstrap), study.sizes()
         io.write_table(areas, out / "areas.csv")
         write_text(out / "areas.md", _areas_text(areas, study, dataset.name, rule))
         io.write_table(sizes, out / "sizes.csv")
         save_figure(size_figure(sizes), out / "sizes.png")
         curves = {f"Scheme {scheme}": roc_curve(study.hits, study.indices(scheme)) for scheme in study.schemes}
         save_figure(roc_figure(curves), out / "roc.png")
-        comparison = write_comparison(dataset, study.results(), out, rule=rule, fps=None, seed=seed)
+        comparison = write_comparison(
+            dataset, study.results(), out, rule=rule, fps=None, bootstrap=bootstrap, seed=seed
+        )
         save_figure(froc_figure(comparison.evaluations), out / "froc.png")
         curve = comparison.evaluations["Stage 1"].curve
         facts = {"format_version": FORMAT_VERSION, "version": __version__, "dataset": dataset.name, "rule": rule}

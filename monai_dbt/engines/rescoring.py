@@ -41,7 +41,7 @@ def rescore_results(
                 "on their own truth. Calibrate on other patients, such as those of the val split."
             )
         blend = _fit_blend(detector, known, calibration, rule)
-    about = {name: results.about[name] for name in ("data", "split", "fold", "notes") if name in results.about}
+    about = {name: value for name, value in results.about.items() if name in ("data", "split", "fold", "notes")}
     left_out = results.cases[results.cases["status"] != "ok"]
     return predict_cases(_Rescorer(detector, results, blend), list(answered), out_dir, about, left_out)
 

@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--rule", choices=("centre", "dbtex", "iou"), default="centre", help="when a mark hits (default: centre)"
     )
+    parser.add_argument("--bootstrap", type=int, default=2000, metavar="N", help="samples of patients (default: 2000)")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="of the random regions and draws (default: 0)")
 
 
@@ -39,11 +40,9 @@ def run(args: argparse.Namespace) -> int:
 
     if not isinstance(args.settings, dict):
         raise InputError("""--settings takes a JSON object, such as '{"bins": 32}'.""")
-    if args.seed < 0:
-        raise InputError(f"--seed must not be negative, but is {args.seed}.")
     settings = make_settings(args.recipe).changed(**args.settings)
     sigmas = SIGMAS_MM if args.sigmas is None else args.sigmas
-    write_study(read_dataset(args.dataset), settings, args.out, sigmas, args.rule, args.seed)
+    write_study(read_dataset(args.dataset), settings, args.out, sigmas, args.rule, args.seed, args.bootstrap)
     for table in ("areas.md", "comparison.md"):
         print((args.out / table).read_text(encoding="utf-8"))
     print(f"Figures and tables: {args.out}")

@@ -66,9 +66,9 @@ class FeaturelessDetector(Detector):
         return marks.sort_values("score", ascending=False, kind="stable", ignore_index=True)
 
     def most_similar(
-        self, case: Case, mark: Mapping[Any, Any] | pd.Series, count: int = 6
+        self, case: Case, mark: Mapping[Any, Any] | pd.Series, count: int = 3
     ) -> tuple[np.ndarray, KnownRegions, np.ndarray]:
-        """A mark's region, the known regions most like it, and their mutual information with it."""
+        """A mark's region, the known masses and negatives most like it, and their mutual information with it."""
         scan = Scan(case, self.settings)
         region = scan.regions(pd.DataFrame([mark]))[0]
         return region, *self.knowledge.most_similar(region, scan.patient, count)

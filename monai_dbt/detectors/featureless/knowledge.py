@@ -99,12 +99,14 @@ class KnowledgeBase:
         references = self.references
         return decision_index(self.information(regions), references.kinds == Kind.MASS, references.patients != patient)
 
-    def most_similar(self, region: np.ndarray, patient: int, count: int = 6) -> tuple[KnownRegions, np.ndarray]:
-        """The other patients' regions that share the most information with this one, and how much, in falling order."""
+    def most_similar(self, region: np.ndarray, patient: int, count: int = 3) -> tuple[KnownRegions, np.ndarray]:
+        """The ``count`` masses, then as many negatives, that share the most information with a region, and how much."""
         information = self.information(region[None])[0]
         order = np.argsort(-information, kind="stable")
-        order = order[self.references.patients[order] != patient][:count]
-        return self.references[order], information[order]
+        order = order[self.references.patients[order] != patient]
+        is_mass = self.references.kinds[order] == Kind.MASS
+        chosen = np.concatenate([order[is_mass][:count], order[~is_mass][:count]])
+        return self.references[chosen], information[chosen]
 
     def extended(self, more: KnownRegions) -> "KnowledgeBase":
         """This base with more regions. Those of a volume that it holds already are replaced."""

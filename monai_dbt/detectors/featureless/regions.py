@@ -10,6 +10,7 @@ from monai_dbt.metrics.information import MAX_BINS, bin_regions
 
 _REGION_PER_MARK = 1.3  # where regions are in proportion to their marks
 _SIDES_MM = (4.0, 100.0)
+_EDGE_BLUR = 0.6  # in pixels
 
 
 def cut_regions(slices: Planes, boxes: np.ndarray, places: np.ndarray, settings: StageTwo) -> np.ndarray:
@@ -36,7 +37,8 @@ def as_compared(regions: np.ndarray, settings: StageTwo) -> np.ndarray:
     """``(N, ...)`` bin numbers: of the grey values in equal steps, or of the edges' strength in equal shares."""
     if settings.picture == "grey":
         return (regions.astype(np.uint16) * settings.bins // MAX_BINS).astype(np.uint8)
-    edges = ndimage.gaussian_gradient_magnitude(regions.astype(np.float32), 0.6, axes=(1, 2))
+    blurred = ndimage.gaussian_filter(regions.astype(np.float32), (0, _EDGE_BLUR, _EDGE_BLUR))
+    edges = np.hypot(*np.gradient(blurred, axis=(1, 2)))
     ranks = stats.rankdata(edges.reshape(len(regions), settings.pixels**2), "min", axis=1) - 1
     return (ranks * settings.bins // settings.pixels**2).astype(np.uint8).reshape(regions.shape)
 

@@ -19,15 +19,15 @@ class StageOne(Settings):
     method: Literal["peaks", "threshold"] = "peaks"
     source: Literal["auto", "projections", "slices"] = "auto"  #: ``auto``: a case's projections, if it has them
     sigmas_mm: tuple[_Sigma, _Sigma] = (2.2, 6.6)  #: the filter's two; for ``peaks``, the ends of a ladder of filters
-    pixel_mm: float = Field(0.8, ge=0.3, le=2)  #: the resolution of the search
-    plane_mm: float = Field(2.0, ge=0.5, le=10)
-    candidates: int = Field(16, ge=1, le=500)  #: the most that a volume gives
+    pixel_mm: float = Field(default=0.8, ge=0.3, le=2)  #: the resolution of the search
+    plane_mm: float = Field(default=2.0, ge=0.5, le=10)
+    candidates: int = Field(default=16, ge=1, le=500)  #: the most that a volume gives
     system: str | None = None  #: with ``pitch_mm``, the geometry of projections that carry none
-    pitch_mm: float | None = Field(None, gt=0)
+    pitch_mm: float | None = Field(default=None, gt=0)
     # Of the ``threshold`` method alone:
     equalise: bool = True  #: take the breast's own thickness out of each view first
     halting: ThresholdRule = "global"
-    agreement: float = Field(0.9, ge=0, lt=1)  #: a voxel counts where more than this share of the views mark it
+    agreement: float = Field(default=0.9, ge=0, lt=1)  #: a voxel counts where more than this share of the views mark it
     focus: AreaRule = "greatest_area"
 
     @model_validator(mode="after")
@@ -45,11 +45,11 @@ class StageTwo(Settings):
     """How regions are cut and compared."""
 
     scheme: Scheme = "A"  #: masses are set against false candidates (A), normal tissue (B) or both (C)
-    region_mm: float | None = Field(None, ge=4, le=100)  #: None: in proportion to each mark
-    pixels: int = Field(40, ge=8, le=256)  #: along a region's side
-    slab_mm: float = Field(0.0, ge=0, le=20)  #: 0 is the central slice alone; the paper also tries 5
+    region_mm: float | None = Field(default=None, ge=4, le=100)  #: None: in proportion to each mark
+    pixels: int = Field(default=40, ge=8, le=256)  #: along a region's side
+    slab_mm: float = Field(default=0.0, ge=0, le=20)  #: 0 is the central slice alone; the paper also tries 5
     picture: Literal["grey", "edges"] = "edges"  #: compare grey values, or the ranks of the gradient's magnitude
-    bins: int = Field(16, ge=2, le=256)
+    bins: int = Field(default=16, ge=2, le=256)
     blend: bool = True  #: the score joins stage 1's and the decision index; else it is the index alone
 
 

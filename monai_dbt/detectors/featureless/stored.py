@@ -15,6 +15,7 @@ from monai_dbt.detectors.featureless.knowledge import Kind, KnowledgeBase, Known
 from monai_dbt.detectors.featureless.settings import FeaturelessSettings
 from monai_dbt.detectors.loading import load_detector
 from monai_dbt.detectors.model_file import read_tensors, write_model
+from monai_dbt.io.problems import reading
 
 _FACTS = ("trained_on", "threshold")
 
@@ -38,7 +39,8 @@ def load(folder: Path, description: Mapping[str, Any]) -> FeaturelessDetector:
     source = f"{folder / 'model.json'}:"
     settings = FeaturelessSettings.checked(description.get("settings"), source)
     blend = Blend.checked(description.get("blend"), source) if settings.stage_two.blend else None
-    columns = {name: tensor.numpy().copy() for name, tensor in read_tensors(folder).items()}
+    with reading(folder / "model.pt"):
+        columns = {name: tensor.numpy().copy() for name, tensor in read_tensors(folder).items()}
     try:
         knowledge = KnowledgeBase(KnownRegions.checked(columns, settings.stage_two.pixels), settings.stage_two)
     except InputError as error:
