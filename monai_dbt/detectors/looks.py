@@ -43,6 +43,20 @@ def looks_near(slices: Iterable[int], unseen: Sequence[Look], each: int = 2) -> 
     return [unseen[i] for i in sorted(nearest)]
 
 
+def stand_in(rows: np.ndarray, seen: list[Look], plan: Sequence[Look]) -> tuple[np.ndarray, list[Look]]:
+    """Extend the ``(networks, len(seen), candidates, 9)`` of some looks to all the slices of the plan.
+
+    A skipped slice borrows from the nearest look; of two, from the later, which was taken because of a mark. Borrowed
+    candidates score a hair less, so that the best box of a mark is one that was seen.
+    """
+    skipped = np.array([look.centre for look in plan if look not in seen], int)
+    nearest = len(seen) - 1 - abs(skipped[:, None] - [look.centre for look in reversed(seen)]).argmin(axis=1)
+    borrowed = rows[:, nearest]
+    borrowed[..., 4] = np.nextafter(borrowed[..., 4], 0)
+    looks = [Look(int(centre), seen[source].flip) for centre, source in zip(skipped, nearest, strict=True)]
+    return np.concatenate([rows, borrowed], axis=1), seen + looks
+
+
 def input_size(volume: PreparedVolume) -> tuple[int, ...]:
     """The rows and columns of ``network_input``."""
     return tuple(pad_canvas(torch.empty(0, *volume.canvas.size), 0).shape[1:])

@@ -19,7 +19,7 @@ from monai_dbt.core.threads import thread_budget
 from monai_dbt.data.cache import VolumeCache
 from monai_dbt.data.preparation import Preparation, PreparedVolume, prepare_volume
 from monai_dbt.detectors.base import Detector
-from monai_dbt.detectors.looks import Look, coarse_looks, input_size, looks_near, plan_looks
+from monai_dbt.detectors.looks import Look, coarse_looks, input_size, looks_near, plan_looks, stand_in
 from monai_dbt.detectors.runtimes.base import Runtime
 from monai_dbt.detectors.runtimes.pytorch import TorchRuntime
 from monai_dbt.io.volumes import open_case
@@ -107,10 +107,10 @@ class SlicewiseDetector(Detector):
         plan = plan_looks(len(volume.image), step, self.inference.flips)
         looks = coarse_looks(plan, self._coarseness(step * volume.spacing[0]))
         rows = self._run(volume, looks, left)
-        marks = self._merge(rows, looks, volume)
+        marks = self._merge(*stand_in(rows, looks, plan), volume)
         if closer := looks_near(marks["slice"][:REFINED_MARKS], [look for look in plan if look not in looks]):
             rows = np.concatenate([rows, self._run(volume, closer, left)], axis=1)
-            marks = self._merge(rows, looks + closer, volume)
+            marks = self._merge(*stand_in(rows, looks + closer, plan), volume)
         return Detection(_in_stored_order(marks, np.array(volume.order)), volume.shape)
 
     def explain(self, case: Case, mark: Mapping[str, Any] | pd.Series) -> Explanation:
@@ -161,22 +161,13 @@ class SlicewiseDetector(Detector):
         if self.inference.merge == "fusion":
             marks = fuse_in_depth(found.boxes, found.scores, found.looks, centres, volume.spacing[0])
         else:
-            found, slices = _on_every_slice(found, centres, len(volume.image))
-            marks = merge_runs(found.boxes, found.scores, slices, len(volume.image))
+            each = [np.flatnonzero(found.looks == look) for look in range(len(looks))]
+            kept = np.concatenate([own[suppress(found.boxes[own], found.scores[own])] for own in each])
+            found = Candidates(*(column[kept] for column in found))
+            marks = merge_runs(found.boxes, found.scores, centres[found.looks], len(volume.image))
         if found.spreads.any():
             marks[[f"{edge}_sd" for edge in EDGES]] = found.spreads[marks.index]
         return marks.reset_index(drop=True)
-
-
-def _on_every_slice(found: Candidates, centres: np.ndarray, count: int) -> tuple[Candidates, np.ndarray]:
-    """The boxes that survive suppression, and their slices. A slice not looked at borrows those of the nearest look."""
-    each = [np.flatnonzero(found.looks == look) for look in range(len(centres))]
-    each = [rows[suppress(found.boxes[rows], found.scores[rows])] for rows in each]
-    shown = [each[look] for look in abs(np.arange(count)[:, None] - centres).argmin(axis=1)]
-    slices = np.repeat(np.arange(count), list(map(len, shown)))
-    found = Candidates(*(column[np.concatenate(shown)] for column in found))
-    borrowed = slices != centres[found.looks]  # These score a hair less, so a mark names a slice that was seen.
-    return found._replace(scores=np.where(borrowed, np.nextafter(found.scores, 0), found.scores)), slices
 
 
 def _in_stored_order(marks: pd.DataFrame, order: np.ndarray) -> pd.DataFrame:

@@ -23,7 +23,7 @@ class QuantisedConv2d(nn.Module):
         self.step, self.bias = limit / 255, convolution.bias
         self.form = {name: getattr(convolution, name) for name in ("stride", "padding", "dilation")}
         steps = convolution.weight.detach().abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-12) / 63
-        self.weight = nn.Buffer((convolution.weight.detach() / steps).round().to(torch.int8))
+        self.weight = nn.Buffer(_rounded(convolution.weight.detach() / steps).to(torch.int8))
         self.weight_steps = nn.Buffer(steps)
 
     def forward(self, features: Tensor) -> Tensor:
@@ -57,6 +57,18 @@ def quantise(backbone: nn.Module, limits: Mapping[str, float]) -> None:
         if name not in layers:
             raise InputError(f"The model's calibration names {name!r:.80}, which it lacks. Run monai-dbt calibrate.")
         backbone.set_submodule(name, QuantisedConv2d(layers[name], limit))
+
+
+def _rounded(weights: Tensor) -> Tensor:
+    """Whole numbers whose errors cancel within each kernel, or each filter of 1 x 1 kernels (SQuant, Guo et al. 2022).
+
+    Neighbouring inputs are alike and positive, so it is the sum of the errors that shows in the output.
+    """
+    exact = weights.flatten(2 if weights[0, 0].numel() > 1 else 1)
+    errors = exact - exact.round()
+    lacking = errors.sum(-1, keepdim=True).round()
+    turn = (-errors * lacking.sign()).argsort(-1).argsort(-1)
+    return (exact.round() + lacking.sign() * (turn < lacking.abs())).reshape(weights.shape)
 
 
 def _convolutions(backbone: nn.Module) -> dict[str, nn.Conv2d]:

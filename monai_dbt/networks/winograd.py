@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-MIN_CHANNELS = 128  # With fewer, the transforms cost what the products save.
+CHANNELS = range(128, 257)  # With fewer, the transforms eat the gain; with more, fetching the larger weights does.
 
 # F(4, 3) at the points 0, 1, -1, 2, -2 and infinity.
 _DATA = [
@@ -55,7 +55,7 @@ class WinogradConv2d(nn.Module):
 def use_winograd(network: nn.Module) -> None:
     """Replace, in place, every plain convolution that gains by it."""
     for name, layer in list(network.named_modules()):
-        if type(layer) is nn.Conv2d and min(layer.in_channels, layer.out_channels) >= MIN_CHANNELS:
+        if type(layer) is nn.Conv2d and layer.in_channels in CHANNELS and layer.out_channels in CHANNELS:
             form = (layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.groups, layer.padding_mode)
             if form == ((3, 3), (1, 1), (1, 1), (1, 1), 1, "zeros"):
                 network.set_submodule(name, WinogradConv2d(layer))

@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -27,15 +28,17 @@ def convert(network: DetectionNetwork, limits: Mapping[str, float] | None = None
     rewritten = copy.deepcopy(network).eval().to(memory_format=torch.contiguous_format)
     quantise(rewritten.backbone, limits or {})
     probe = torch.randn(1, 3, 160, 64, generator=torch.Generator().manual_seed(0))
-    with torch.no_grad(), warnings.catch_warnings():
+    with torch.no_grad(), warnings.catch_warnings(record=True) as doubts:
         expected = rewritten(probe).numpy()
         use_winograd(rewritten)
-        warnings.simplefilter("ignore", FutureWarning)
-        warnings.simplefilter("error", torch.jit.TracerWarning)
+        warnings.simplefilter("ignore")
+        warnings.filterwarnings("always", category=torch.jit.TracerWarning, module=r"(?!torch\.)")
         options = {"example_input": torch.zeros(1, 3, 64, 96), "trace_kwargs": {"check_trace": False}}
         traced = TorchScriptPythonDecoder(rewritten, skip_freeze=True, **options)
-        frontend = openvino.frontend.FrontEndManager().load_by_framework("pytorch")
-        model = frontend.convert(frontend.load(traced))
+    if doubts := [each for each in doubts if each.category is torch.jit.TracerWarning]:
+        raise ValueError(f"its steps depend on its input, at {Path(doubts[0].filename).name}:{doubts[0].lineno}")
+    frontend = openvino.frontend.FrontEndManager().load_by_framework("pytorch")
+    model = frontend.convert(frontend.load(traced))
     model.reshape([1, 3, -1, -1])
     apply_moc_transformations(model, cf=False, smart_reshape=False)
 
