@@ -5,7 +5,7 @@ import numpy as np
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.geometry import Grid, Projections
 from monai_dbt.detectors.featureless.breast import inner_tissue
-from monai_dbt.detectors.featureless.filtering import difference_of_gaussians
+from monai_dbt.detectors.featureless.filtering import difference_of_gaussians, filter_each
 from monai_dbt.detectors.featureless.planes import Planes
 from monai_dbt.detectors.featureless.stage_one import bin_views
 from monai_dbt.physics.rays import shift_and_add
@@ -24,7 +24,9 @@ def require_aligned(projections: Projections, volume: Grid, slices: Planes) -> N
     binned = bin_views(projections, _PIXEL_MM)
     added = shift_and_add(binned.array, binned.geometry, Grid(stored.grid.shape, stored.grid.spacing, volume.corner))
     mask = inner_tissue(stored.array, _PIXEL_MM)
-    ours, theirs = (difference_of_gaussians(planes, _DETAIL, mask)[:, mask] for planes in (added, stored.array))
+    ours, theirs = filter_each(
+        lambda planes: difference_of_gaussians(planes, _DETAIL, mask)[:, mask], (added, stored.array)
+    )
     upright, reversed_ = _correlation(ours, theirs), _correlation(ours, theirs[::-1])
     if upright < max(_LEAST_CORRELATION, reversed_):
         raise InputError(

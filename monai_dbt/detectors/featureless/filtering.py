@@ -1,10 +1,24 @@
 """The difference of Gaussians (eqs. 1 and 2), and the binning that makes it cheap."""
 
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from typing import TypeVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from monai_dbt.core.errors import InputError
+from monai_dbt.core.threads import map_in_threads
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+_thread_pools = cache(ThreadpoolController)
+
+
+def filter_each(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+    """``map_in_threads`` with BLAS on one thread: its own stall over small products when a core is busy."""
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        return map_in_threads(work, items)
 
 
 def bin_pixels(images: np.ndarray, factor: int) -> np.ndarray:
@@ -13,7 +27,7 @@ def bin_pixels(images: np.ndarray, factor: int) -> np.ndarray:
     rows, columns = rows // factor, columns // factor
     whole = images[..., : rows * factor, : columns * factor]
     summed = whole.reshape(*stack, rows, factor, columns * factor).sum(axis=-2, dtype=np.float32)
-    return summed.reshape(*stack, rows, columns, factor) @ np.full(factor, factor**-2, np.float32)
+    return np.einsum("...i,i", summed.reshape(*stack, rows, columns, factor), np.full(factor, factor**-2, np.float32))
 
 
 def gaussian(images: np.ndarray, sigma: float) -> np.ndarray:
@@ -45,7 +59,7 @@ def difference_of_gaussians(
     return (masked_gaussian(images, narrow, mask) - masked_gaussian(images, wide, mask)) * mask
 
 
-@lru_cache(maxsize=8)  # the views of a scan share theirs
+@lru_cache(maxsize=32)  # the views or planes of a scan share theirs
 def _gaussian_matrix(size: int, sigma: float) -> np.ndarray:
     radius = int(5 * sigma) + 1
     kernel = np.exp(-0.5 * (np.arange(radius + 1) / sigma) ** 2)

@@ -15,7 +15,7 @@ from scipy import ndimage
 
 from monai_dbt.detectors.featureless.breast import inner_tissue
 from monai_dbt.detectors.featureless.candidates import Candidates
-from monai_dbt.detectors.featureless.filtering import difference_of_gaussians, masked_gaussian
+from monai_dbt.detectors.featureless.filtering import difference_of_gaussians, filter_each, masked_gaussian
 from monai_dbt.detectors.featureless.planes import Planes
 
 SIDE_PER_SIGMA = 5.0  # of the mass that a filter answers best
@@ -23,6 +23,7 @@ _LADDER_STEP = 1.32
 _CORE, _SURROUND = 0.55, 1.6  # in sigmas
 _DETAIL_MM = 1.0
 _CALM_WEIGHT = 0.8
+_PLANES_AT_ONCE = 8
 _ENERGY_FLOOR = 0.05  # of the mean, so that a patch clipped by the window is not infinitely calm
 
 
@@ -54,16 +55,23 @@ def mass_response(
     best, rung = np.zeros(images.shape, np.float32), np.zeros(images.shape, np.uint8)
     if not mask.any() or not np.ptp(images[:, mask]):
         return best, rung
-    energy = (images - masked_gaussian(images, detail, mask)) ** 2
+    parts = [np.s_[first : first + _PLANES_AT_ONCE] for first in range(0, len(images), _PLANES_AT_ONCE)]
+    energy = (
+        np.concatenate(filter_each(lambda part: images[part] - masked_gaussian(images[part], detail, mask), parts)) ** 2
+    )
     typical = float(energy[:, mask].mean())
     energy = energy / typical + _ENERGY_FLOOR
-    for index, sigma in enumerate(sigmas):
-        around, within = (masked_gaussian(energy, share * sigma, mask) for share in (_SURROUND, _CORE))
-        calm = np.log(np.divide(around, within, out=np.ones_like(around), where=mask))
-        contrast = difference_of_gaussians(images, (sigma, _SURROUND * sigma), mask) / math.sqrt(typical)
-        response = contrast + _CALM_WEIGHT * calm
-        rung[response > best] = index
-        np.maximum(best, response, out=best)
+
+    def respond(part: slice) -> None:
+        for index, sigma in enumerate(sigmas):
+            around, within = (masked_gaussian(energy[part], share * sigma, mask) for share in (_SURROUND, _CORE))
+            calm = np.log(np.divide(around, within, out=np.ones_like(around), where=mask))
+            contrast = difference_of_gaussians(images[part], (sigma, _SURROUND * sigma), mask) / math.sqrt(typical)
+            response = contrast + _CALM_WEIGHT * calm
+            rung[part][response > best[part]] = index
+            np.maximum(best[part], response, out=best[part])
+
+    filter_each(respond, parts)
     return best, rung
 
 

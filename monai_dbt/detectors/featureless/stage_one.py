@@ -5,11 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from monai_dbt.core.geometry import Grid, Projections
-from monai_dbt.core.threads import map_in_threads
 from monai_dbt.detectors.featureless.breast import breast_mask, optimal_threshold
 from monai_dbt.detectors.featureless.candidates import Candidates
 from monai_dbt.detectors.featureless.components import components_in_focus
-from monai_dbt.detectors.featureless.filtering import bin_pixels, difference_of_gaussians
+from monai_dbt.detectors.featureless.filtering import bin_pixels, difference_of_gaussians, filter_each
 from monai_dbt.detectors.featureless.peaks import find_peaks
 from monai_dbt.detectors.featureless.planes import Planes
 from monai_dbt.detectors.featureless.settings import StageOne
@@ -32,9 +31,7 @@ def search_projections(projections: Projections, volume: Grid, settings: StageOn
         return search_slices(Planes(planes, replace(grid, corner=_AT_ORIGIN)), settings)
     grid = covering_grid(volume, settings.pixel_mm, settings.plane_mm)
     binned = bin_views(projections, settings.pixel_mm)
-    marked = map_in_threads(
-        lambda view: suspicious_in_view(view, binned.geometry.pitch_mm, settings), list(binned.array)
-    )
+    marked = filter_each(lambda view: suspicious_in_view(view, binned.geometry.pitch_mm, settings), list(binned.array))
     votes = shift_and_add(np.stack(marked), binned.geometry, grid)
     found = components_in_focus(votes, settings.agreement, settings.focus)
     return Candidates.on_grid(*found, replace(grid, corner=_AT_ORIGIN)).best(settings.candidates)
@@ -59,7 +56,7 @@ def bin_views(projections: Projections, pixel_mm: float) -> Projections:
     factor = min(round(pixel_mm / projections.geometry.pitch_mm), *projections.geometry.shape)
     if factor <= 1:
         return projections
-    views = np.stack(map_in_threads(lambda view: bin_pixels(view, factor), list(projections.array)))
+    views = np.stack(filter_each(lambda view: bin_pixels(view, factor), list(projections.array)))
     return replace(projections, array=views, geometry=projections.geometry.binned(factor))
 
 
