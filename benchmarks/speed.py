@@ -143,25 +143,33 @@ class Benchmark:
         """The bundle's own loader on volumes of clinical width and height."""
         np.save(image := self.folder / "frames.npy", breast_frames(*FEW))
         few, many = (write_copies(self.folder / f"{count}-cases", image, count, FEW) for count in (6, 40))
-        for recipe, steps in (("compact", 30), ("default", 2), ("paper", 2)):
-            parser = self._training_config(recipe, few, steps).parser
+        for recipe, steps, workers in (
+            ("compact", 20, 0),
+            ("compact", 20, None),
+            ("default", 2, None),
+            ("paper", 1, None),
+        ):
+            parser = self._training_config(recipe, few, epoch_length=steps, workers=workers).parser
             loader, network, optimizer = map(parser.get_parsed_content, ("train#dataloader", "network", "optimizer"))
             trainer, starts, ends = engines.DetectionTrainer("cpu", 1, loader, network, optimizer), [], []
             trainer.add_event_handler(Events.GET_BATCH_STARTED, lambda _, at: at.append(time.perf_counter()), starts)
             trainer.add_event_handler(Events.GET_BATCH_COMPLETED, lambda _, at: at.append(time.perf_counter()), ends)
             seconds = timed(trainer.run)[1]
             waited = sum(ends) - sum(starts)
-            show(f"Training step, {recipe}: {waited / seconds:.1%} of it waiting for data", seconds / steps)
+            show(
+                f"Step of {recipe}, {loader.num_workers} workers: {waited / seconds:.1%} waiting for data",
+                seconds / steps,
+            )
         for dataset in (few, many):
-            samples = self._training_config("paper", dataset, 1).parser.get_parsed_content("train#dataset")
+            samples = self._training_config("paper", dataset).parser.get_parsed_content("train#dataset")
             for index in range(60):
                 samples[index]
             print(
                 f"Memory after 60 samples of {len(samples)} volumes: {psutil.Process().memory_info().rss / 1e9:.2f} GB"
             )
 
-    def _training_config(self, recipe: str, dataset: Path, steps: int) -> ConfigWorkflow:
-        values = {"recipe": recipe, "dataset_dir": dataset, "output_dir": self.folder / "run", "epoch_length": steps}
+    def _training_config(self, recipe: str, dataset: Path, **values: object) -> ConfigWorkflow:
+        values |= {"recipe": recipe, "dataset_dir": dataset, "output_dir": self.folder / "run"}
         config = str(bundle_folder("cunet") / "configs/train.json")
         workflow = ConfigWorkflow(
             config, workflow_type=None, logging_file=False, weights="random", device="cpu", **values

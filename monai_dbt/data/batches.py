@@ -1,5 +1,6 @@
 """Batches of slices with any number of boxes, in an order that resuming and more processes do not change."""
 
+import multiprocessing
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -82,4 +83,5 @@ def _workers(device: torch.device, steps: int) -> int:
     """A GPU needs many to keep it fed. On the CPU one is enough, and it is not worth starting for a few steps."""
     if device.type == "cuda":
         return min(max(thread_budget() - 1, 4), 12)  # torchrun sets a budget of one thread unless told otherwise.
-    return int(thread_budget() > 1 and steps >= 20)
+    forks = multiprocessing.get_all_start_methods()[0] == "fork"  # Other workers would run the user's script again.
+    return int(forks and thread_budget() > 1 and steps >= 20)

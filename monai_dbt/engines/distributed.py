@@ -33,7 +33,8 @@ def join_processes(device: "torch.device | None" = None) -> None:
     if cuda := device is not None and device.type == "cuda":
         torch.cuda.set_device(device)
     dist.init_process_group("nccl" if cuda else "gloo")  # idist.initialize refuses torchrun on several Slurm nodes.
-    atexit.register(leave_processes)
+    if not cuda:  # After an error, leaving NCCL could wait for processes that wait for this one.
+        atexit.register(leave_processes)
     idist.sync()
     if rank() > 0:
         logging.getLogger("monai_dbt").setLevel(logging.WARNING)
