@@ -18,7 +18,9 @@ Sample = tuple[Tensor, np.ndarray, np.ndarray]
 
 
 class _BoxAugmentation(RandomizableTransform):
-    def __call__(self, image: NdarrayOrTensor, boxes: NdarrayOrTensor, labels: NdarrayOrTensor | None = None) -> Sample:
+    def __call__(  # type: ignore[override]
+        self, image: NdarrayOrTensor, boxes: NdarrayOrTensor, labels: NdarrayOrTensor | None = None
+    ) -> Sample:
         """The image, boxes and labels. Without labels, every box is a lesion."""
         corners = convert_to_numpy(boxes, "float32", wrap_sequence=True).reshape(-1, 4)
         kinds = np.full(len(corners), LESION) if labels is None else convert_to_numpy(labels, wrap_sequence=True)
