@@ -41,6 +41,7 @@ setup(
         "pytorch-ignite>=0.5",
         "scipy",
         "tensorboard",
+        "threadpoolctl",
         "timm",
         "torch>=2.11",
         "torchvision>=0.26",

@@ -1,6 +1,7 @@
 """The starting network, optimiser and learning-rate schedule of a recipe."""
 
 import math
+from typing import Any
 
 import torch
 from torch.optim.lr_scheduler import LambdaLR
@@ -39,7 +40,7 @@ def make_optimizer(network: DetectionNetwork, recipe: Recipe) -> torch.optim.Opt
     """SGD with momentum 0.9, or AdamW, with the backbone in a group of its own."""
     trained = {name: each for name, each in network.named_parameters() if each.requires_grad}
     backbone = [trained.pop(name) for name in list(trained) if name.startswith("backbone.")]
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": list(trained.values())},
         {"params": backbone, "lr": recipe.learning_rate * recipe.backbone_rate},
     ]

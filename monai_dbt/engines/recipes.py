@@ -94,7 +94,7 @@ def make_recipe(name: str | None = None, demonstration: bool = False, **changes:
     if name not in RECIPES:
         raise unknown_name("recipe", name, RECIPES)
     values = RECIPES[name] | {k: None if v == "none" else v for k, v in changes.items() if v is not None}
-    known = {field for model in (Recipe, *_PARTS.values()) for field in model.model_fields} - {"name", *_PARTS}
+    known = set(Recipe.model_fields).union(*(part.model_fields for part in _PARTS.values())) - {"name", *_PARTS}
     if stray := sorted(set(values) - known):
         raise unknown_name("setting", stray[0], known)
     parts = {

@@ -27,7 +27,7 @@ def bundle_root() -> str:
 def config_values() -> dict[str, Any]:
     """The running workflow's configuration as written, with its overrides; empty outside a workflow."""
     workflow = _running_workflow()
-    return dict(workflow.parser.config) if workflow else {}
+    return dict(workflow.parser.get()) if workflow else {}
 
 
 def check_overrides(config_name: str) -> None:
@@ -41,7 +41,7 @@ def check_overrides(config_name: str) -> None:
         return
     if str(workflow.init_id).endswith((".json", ".yaml", ".yml")):
         raise InputError(f"""Give several files as one list: --config_file "['{config_name}','{workflow.init_id}']".""")
-    own_file, given = workflow.config_root_path / config_name, workflow.parser.config
+    own_file, given = workflow.config_root_path / config_name, config_values()
     if own_file.is_file():
         known, text = (
             {*ConfigParser.load_config_file(own_file), "_meta_", "initialize", "finalize"},
