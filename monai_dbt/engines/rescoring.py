@@ -11,7 +11,7 @@ from monai_dbt.core.errors import InputError
 from monai_dbt.core.files import PathLike
 from monai_dbt.core.results import Detection, Results
 from monai_dbt.detectors.base import Detector
-from monai_dbt.detectors.featureless.blend import Blend
+from monai_dbt.detectors.featureless.blend import SCORES, Blend
 from monai_dbt.detectors.featureless.collecting import lesions_hit, map_scans
 from monai_dbt.detectors.featureless.detector import FeaturelessDetector
 from monai_dbt.detectors.featureless.scan import Scan
@@ -69,7 +69,7 @@ def _fit_blend(detector: FeaturelessDetector, dataset: Dataset, results: Results
         return marks.assign(hit=hit >= 0)[~np.isin(hit, np.flatnonzero(lesions["ignore"]))]
 
     marks = pd.concat(map_scans(judged, dataset, detector.settings, "Calibrating"))
-    return Blend.fit(marks["first_score"].to_numpy(), marks["decision_index"].to_numpy(), marks["hit"].to_numpy(bool))
+    return Blend.fit(marks[list(SCORES)], marks["hit"].to_numpy(bool))
 
 
 def _marks_of(results: Results, case: Case) -> pd.DataFrame:

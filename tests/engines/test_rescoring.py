@@ -42,7 +42,7 @@ def test_the_blend_is_fitted_on_other_patients_only(given, tmp_path):
     hits = others.lesions[BOX].assign(score=0.9)
     marks = pd.concat([hits, hits.assign(x=0, y=0, score=0.1)]).to_numpy().tolist()
     blended = rescore_results(*given, tmp_path, results_of(others.cases["case"], marks))
-    assert blended.about["blend"]["first"] > 0 and blended.marks["score"].between(0, 1).all()
+    assert blended.about["blend"]["weights"]["first_score"] > 0 and blended.marks["score"].between(0, 1).all()
 
 
 def test_the_commands(tiny_featureless, tiny_cohort, tmp_path):

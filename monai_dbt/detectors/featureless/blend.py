@@ -1,37 +1,45 @@
-"""Joins a detector's own score and the decision index. The paper uses the index alone."""
+"""Joins a detector's own cues and the decision index. The paper uses the index alone."""
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import expit
 
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.settings import Settings
 
+SCORES = ("first_score", "decision_index")
+
 
 class Blend(Settings):
-    """``sigmoid(first * score + index * decision index + bias)``: about the chance that a mark is a mass."""
+    """``sigmoid(bias + the sum of weight * column)`` of marks: about the chance that each is a mass."""
 
-    first: float
-    index: float
+    weights: dict[str, float]
     bias: float
 
-    def __call__(self, scores: np.ndarray, indices: np.ndarray) -> np.ndarray:
-        return expit(self.first * scores + self.index * indices + self.bias)
+    def __call__(self, marks: pd.DataFrame) -> np.ndarray:
+        cues = marks.reindex(columns=list(self.weights), fill_value=0).to_numpy(np.float64)
+        return expit(cues @ list(self.weights.values()) + self.bias)
 
     @classmethod
-    def fit(cls, scores: np.ndarray, indices: np.ndarray, hits: np.ndarray) -> "Blend":
-        """Logistic regression on ``(N,)`` marks. No weight is negative, and few marks keep both near equal."""
+    def fit(cls, cues: pd.DataFrame, hits: np.ndarray) -> "Blend":
+        """Logistic regression on every column of ``cues``, for ``(N,)`` marks that hit a lesion or did not.
+
+        The two ``SCORES`` never count against a mark. Few marks keep them near equal weight, and the others near none.
+        """
         if hits.all() or not hits.any():
             raise InputError("Weighing the decision index needs marks that hit a lesion and marks that do not.")
-        cues = np.column_stack([scores, indices])
-        mean, spread = cues.mean(axis=0), np.where(np.ptp(cues, axis=0) > 0, cues.std(axis=0), 1)
-        design = np.column_stack([(cues - mean) / spread, np.ones(len(cues))])
+        values, is_score = cues.to_numpy(np.float64), np.append(cues.columns.isin(SCORES), False)
+        mean, spread = values.mean(axis=0), np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), 1)
+        design = np.column_stack([(values - mean) / spread, np.ones(len(values))])
 
         def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-            logits, off_prior = design @ weights, (weights - 1) * (1, 1, 0)
+            logits, off_prior = design @ weights, np.append((weights - is_score)[:-1], 0)
             value = (np.logaddexp(0, logits) - hits * logits).sum() + off_prior @ off_prior / 2
             return value, design.T @ (expit(logits) - hits) + off_prior
 
-        *weights, bias = minimize(loss, np.zeros(3), jac=True, bounds=[(0, None), (0, None), (None, None)]).x
-        first, index = weights / spread
-        return cls(first=first, index=index, bias=bias - mean @ (first, index))
+        fitted = minimize(
+            loss, np.zeros(len(is_score)), jac=True, bounds=[(0 if each else None, None) for each in is_score]
+        ).x
+        weights = fitted[:-1] / spread
+        return cls(weights=dict(zip(cues.columns, weights, strict=True)), bias=fitted[-1] - mean @ weights)

@@ -1,5 +1,6 @@
 """What stage 1 finds, and the way between its millimetres and stored coordinates."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +12,15 @@ from monai_dbt.io.source import VolumeSource
 
 
 class Candidates(NamedTuple):
-    """``(N, 4)`` boxes and ``(N,)`` depths of focus, in millimetres from the volume's corner, and ``(N,)`` scores."""
+    """``(N, 4)`` boxes and ``(N,)`` depths of focus, in millimetres from the volume's corner, and ``(N,)`` scores.
+
+    ``cues`` are more ``(N,)`` columns, by name, for the blend to weigh.
+    """
 
     boxes: np.ndarray
     depths: np.ndarray
     scores: np.ndarray
+    cues: Mapping[str, np.ndarray] = {}
 
     @classmethod
     def on_grid(cls, boxes: np.ndarray, planes: np.ndarray, scores: np.ndarray, grid: Grid) -> "Candidates":
@@ -25,7 +30,8 @@ class Candidates(NamedTuple):
     def best(self, count: int) -> "Candidates":
         """At most ``count``, by falling score."""
         order = np.argsort(-self.scores, kind="stable")[:count]
-        return Candidates(*(column[order] for column in self))
+        cues = {name: column[order] for name, column in self.cues.items()}
+        return Candidates(self.boxes[order], self.depths[order], self.scores[order], cues)
 
     def marks(self, source: VolumeSource) -> pd.DataFrame:
         """Rows of ``marks.csv``, without ``case``. Boxes end at the image's edge, and are as deep as they are wide."""
@@ -35,4 +41,5 @@ class Candidates(NamedTuple):
         reach = (np.sqrt((self.boxes[:, 2:] - self.boxes[:, :2]).prod(axis=1)) / 2 / step).astype(int)
         first, last = np.maximum(focus - reach, 0), np.minimum(focus + reach, slices - 1)
         depth = {"slice": focus, "z": first, "depth": last - first + 1}
-        return pd.DataFrame({**boxes_to_columns(stored), **depth}).round(2).assign(score=self.scores.astype(float))
+        scores = {name: column.astype(float) for name, column in {"score": self.scores, **self.cues}.items()}
+        return pd.DataFrame({**boxes_to_columns(stored), **depth}).round(2).assign(**scores)

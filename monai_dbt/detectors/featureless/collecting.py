@@ -10,7 +10,7 @@ from tqdm.auto import tqdm
 
 from monai_dbt.core.dataset import Dataset
 from monai_dbt.core.errors import InputError
-from monai_dbt.detectors.featureless.knowledge import NEGATIVES, Kind, KnownRegions, key_of
+from monai_dbt.detectors.featureless.knowledge import CUES, NEGATIVES, Kind, KnownRegions, key_of
 from monai_dbt.detectors.featureless.scan import Scan
 from monai_dbt.detectors.featureless.settings import FeaturelessSettings, StageTwo
 from monai_dbt.metrics.hit_rules import assign_marks
@@ -61,7 +61,7 @@ def known_regions(scan: Scan, marks: pd.DataFrame, settings: StageTwo | None = N
         kinds=marks["region_kind"].to_numpy(np.uint8),
         patients=np.full(len(marks), scan.patient),
         volumes=np.full(len(marks), key_of(f"{scan.patient} {scan.case.id}")),
-        scores=marks["score"].to_numpy(np.float64),
+        cues=marks.assign(first_score=marks["score"]).reindex(columns=CUES).fillna(0).to_numpy(np.float64),
     )
 
 

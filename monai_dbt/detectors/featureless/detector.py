@@ -23,7 +23,7 @@ _OPERATING_FPS = 2.0
 class FeaturelessDetector(Detector):
     """Stage 1 proposes marks, and stage 2 scores them: by ``blend``, or by the decision index alone without one.
 
-    Marks get the extra columns ``searched`` (``projections`` or ``slices``), ``first_score`` and ``decision_index``.
+    Marks also hold ``searched`` (projections or slices), stage 1's cues, ``first_score`` and ``decision_index``.
     """
 
     stage_one: StageOne
@@ -39,8 +39,8 @@ class FeaturelessDetector(Detector):
         for patient in np.unique(queries.patients):
             own = queries.patients == patient
             scores[own] = knowledge.decision_index(queries.images[own], patient)
-        blend = Blend.fit(queries.scores, scores, hits) if knowledge.settings.blend else None
-        scores = blend(queries.scores, scores) if blend else scores
+        blend = Blend.fit(queries.table(scores), hits) if knowledge.settings.blend else None
+        scores = blend(queries.table(scores)) if blend else scores
         least = FrocCurve(scores[hits], scores[~hits], len(np.unique(queries.volumes))).threshold(_OPERATING_FPS)
         threshold = {"score": float(min(least, scores.max())), "false_positives": _OPERATING_FPS, "per": "volume"}
         return cls(stage_one, knowledge, blend, {"threshold": threshold})
@@ -60,9 +60,9 @@ class FeaturelessDetector(Detector):
 
     def rescore(self, scan: Scan, marks: pd.DataFrame, blend: Blend | None = None) -> pd.DataFrame:
         """Stage 2 on any detector's marks, best first. ``blend`` must be fitted to that detector's scores."""
-        first = marks["score"].to_numpy(np.float64)
         index = self.knowledge.decision_index(scan.regions(marks), scan.patient)
-        marks = marks.assign(score=blend(first, index) if blend else index, first_score=first, decision_index=index)
+        marks = marks.assign(first_score=marks["score"], decision_index=index)
+        marks = marks.assign(score=blend(marks) if blend else index)
         return marks.sort_values("score", ascending=False, kind="stable", ignore_index=True)
 
     def most_similar(

@@ -7,6 +7,7 @@ from enum import IntEnum
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from monai_dbt.core.errors import InputError
 from monai_dbt.detectors.featureless.regions import as_compared
@@ -22,6 +23,7 @@ class Kind(IntEnum):
     NORMAL = 2
 
 
+CUES = ("first_score", "calm", "margin", "log_sigma")
 NEGATIVES: dict[Scheme, tuple[Kind, ...]] = {"A": (Kind.FALSE,), "B": (Kind.NORMAL,), "C": (Kind.FALSE, Kind.NORMAL)}
 _LACKING = {
     Kind.MASS: "masses (candidates that hit a lesion). Add cases with lesions, or check pixel_mm and the sigmas",
@@ -37,19 +39,23 @@ def key_of(name: str) -> int:
 
 @dataclass(frozen=True, eq=False)
 class KnownRegions:
-    """Columns of equal length. ``patients`` and ``volumes`` hold keys, never names; ``scores`` are stage 1's."""
+    """Columns of equal length. ``patients`` and ``volumes`` hold keys, never names; ``cues`` are stage 1's."""
 
     images: np.ndarray  #: (N, pixels, pixels) uint8
     kinds: np.ndarray
     patients: np.ndarray
     volumes: np.ndarray
-    scores: np.ndarray
+    cues: np.ndarray  #: (N, len(CUES)), 0 where a search gives none
 
     def __len__(self) -> int:
         return len(self.images)
 
     def __getitem__(self, rows: np.ndarray) -> "KnownRegions":
         return KnownRegions(**{name: column[rows] for name, column in vars(self).items()})
+
+    def table(self, indices: np.ndarray) -> pd.DataFrame:
+        """The cues and these decision indices, for ``Blend``."""
+        return pd.DataFrame(self.cues, columns=CUES).assign(decision_index=indices)
 
     @classmethod
     def joined(cls, parts: Sequence["KnownRegions"]) -> "KnownRegions":
@@ -62,11 +68,11 @@ class KnownRegions:
         if set(columns) != {field.name for field in fields(cls)}:
             raise InputError(f"a knowledge base has the arrays {', '.join(field.name for field in fields(cls))}")
         known, count = cls(**columns), columns["kinds"].size
-        shapes = dict.fromkeys(columns, (count,)) | {"images": (count, pixels, pixels)}
+        shapes = dict.fromkeys(columns, (count,)) | {"images": (count, pixels, pixels), "cues": (count, len(CUES))}
         if any(column.shape != shapes[name] for name, column in columns.items()) or known.images.dtype != np.uint8:
             raise InputError(f"the arrays do not hold {count:,} regions of {pixels} x {pixels} bytes")
-        if not (np.isin(known.kinds, list(Kind)).all() and np.isfinite(known.scores).all()):
-            raise InputError("a region has an unknown kind or a score that is not finite")
+        if not (np.isin(known.kinds, list(Kind)).all() and np.isfinite(known.cues).all()):
+            raise InputError("a region has an unknown kind or a cue that is not finite")
         return known
 
 

@@ -50,7 +50,7 @@ class StageTwo(Settings):
     slab_mm: float = Field(default=0.0, ge=0, le=20)  #: 0 is the central slice alone; the paper also tries 5
     picture: Literal["grey", "edges"] = "edges"  #: compare grey values, or the ranks of the gradient's magnitude
     bins: int = Field(default=16, ge=2, le=256)
-    blend: bool = True  #: the score joins stage 1's and the decision index; else it is the index alone
+    blend: bool = True  #: the score joins stage 1's cues and the decision index; else it is the index alone
 
 
 class FeaturelessSettings(Settings):

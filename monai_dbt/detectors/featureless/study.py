@@ -50,8 +50,8 @@ class Study:
         self._information = {
             name: base.information(base.known.images[queries]) for name, base in zip(SLABS_MM, bases, strict=True)
         }
-        self._patients, self.hits = known.patients[queries], known.kinds[queries] == Kind.MASS
-        self._others = self._patients[:, None] != known.patients
+        self._queries, self.hits = known[queries], known.kinds[queries] == Kind.MASS
+        self._others = self._queries.patients[:, None] != known.patients
         self._cases = pd.DataFrame(statuses, columns=STATUS_COLUMNS)
         self.marks = pd.concat(marks, ignore_index=True)[queries].drop(columns="region_kind").reset_index(drop=True)
 
@@ -64,7 +64,7 @@ class Study:
 
         The partial area lies above 90% sensitivity, and is 1 at best. The bootstrap draws patients.
         """
-        rows, draws = [], (self._patients, samples, self.seed)
+        rows, draws = [], (self._queries.patients, samples, self.seed)
         for scheme in self.schemes:
             scores = {region: self.indices(scheme, region) for region in SLABS_MM}
             for figure, area in _AREAS.items():
@@ -96,7 +96,7 @@ class Study:
         scores = {"Stage 1": self.marks["score"].to_numpy()}
         scores |= {f"Scheme {scheme}": self.indices(scheme) for scheme in self.schemes}
         if self.blends:
-            scores["Stage 1 and scheme A"] = self._blended(scores["Stage 1"], scores["Scheme A"])
+            scores["Blend with scheme A"] = self._blended(scores["Scheme A"])
         about = {"split": "each patient left out in turn"}
         return {
             name: Results(self.marks.assign(score=each), self._cases, about | {"model": f"featureless, {name}"})
@@ -107,9 +107,9 @@ class Study:
         masses = self._kinds == Kind.MASS
         return decision_index(self._information[region], masses, self._others & (masses | negatives))
 
-    def _blended(self, first: np.ndarray, indices: np.ndarray) -> np.ndarray:
-        scores = np.empty(len(first))
-        for patient in np.unique(self._patients):
-            own = self._patients == patient
-            scores[own] = Blend.fit(first[~own], indices[~own], self.hits[~own])(first[own], indices[own])
+    def _blended(self, indices: np.ndarray) -> np.ndarray:
+        cues, scores = self._queries.table(indices), np.empty(len(indices))
+        for patient in np.unique(self._queries.patients):
+            own = self._queries.patients == patient
+            scores[own] = Blend.fit(cues[~own], self.hits[~own])(cues[own])
         return scores

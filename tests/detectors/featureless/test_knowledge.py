@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import mutual_info_score
 
@@ -8,7 +9,7 @@ from monai_dbt.detectors.featureless import Blend, Kind, KnowledgeBase, KnownReg
 
 def known(kinds, patients, seed=0):
     images = np.random.default_rng(seed).integers(256, size=(len(kinds), 8, 8), dtype=np.uint8)
-    return KnownRegions(images, np.array(kinds), np.array(patients), np.array(patients), np.zeros(len(kinds)))
+    return KnownRegions(images, np.array(kinds), np.array(patients), np.array(patients), np.zeros((len(kinds), 4)))
 
 
 def base(regions, scheme="A"):
@@ -53,14 +54,15 @@ def test_extending_adds_new_volumes_and_replaces_known_ones():
 
 def test_the_blend_recovers_the_weights_that_made_the_data():
     rng = np.random.default_rng(0)
-    scores, indices = rng.normal(5, 2, 20_000), rng.normal(0, 0.01, 20_000)
-    hits = rng.random(20_000) < Blend(first=0.7, index=50, bias=-5)(scores, indices)
-    assert Blend.fit(scores, indices, hits).model_dump() == pytest.approx(
-        {"first": 0.7, "index": 50, "bias": -5}, rel=0.1
-    )
-    assert Blend.fit(scores, -indices, hits).index == 0
+    truth = Blend(weights={"first_score": 0.7, "decision_index": 50, "calm": -1}, bias=-5)
+    cues = pd.DataFrame(rng.normal((5, 0, 0), (2, 0.01, 1), (20_000, 3)), columns=list(truth.weights))
+    hits = rng.random(20_000) < 1 / (1 + np.exp(5 - cues.to_numpy() @ (0.7, 50, -1)))
+    fitted = Blend.fit(cues, hits)
+    assert fitted.weights == pytest.approx(truth.weights, rel=0.1)
+    assert fitted(cues) == pytest.approx(truth(cues), abs=0.05)
+    assert Blend.fit(cues * (1, -1, 1), hits).weights["decision_index"] == 0
 
 
 def test_the_blend_needs_both_outcomes():
     with pytest.raises(InputError, match="marks that do not"):
-        Blend.fit(np.arange(3.0), np.arange(3.0), np.ones(3, bool))
+        Blend.fit(pd.DataFrame({"first_score": [1, 2, 3]}), np.ones(3, bool))

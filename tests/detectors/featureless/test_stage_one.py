@@ -63,12 +63,15 @@ def test_the_response_equals_a_plain_reference():
     energy = (images - mean(images, 1.25)) ** 2
     typical = energy[:, mask].mean()
     floored = energy + 0.05 * typical
+    slope = np.gradient(images, axis=2) ** 2
+    slope = slope / slope[:, mask].mean() + 0.05
     expected = [
         (mean(images, s) - mean(images, 1.6 * s))[:, mask] / typical**0.5
-        + 0.8 * np.log(mean(floored, 1.6 * s)[:, mask] / mean(floored, 0.55 * s)[:, mask])
+        + np.log(mean(floored, 1.6 * s)[:, mask] / mean(floored, 0.8 * s)[:, mask])
+        + np.log(mean(slope, 1.6 * s)[:, mask]) / 2
         for s in (2, 4)
     ]
-    response, _ = mass_response(images, mask, np.array([2, 4]), 1.25)
+    response = mass_response(images, mask, np.array([2, 4]), 1.25).value
     np.testing.assert_allclose(response[:, mask], np.max(expected, axis=0).clip(0), atol=1e-3)
     assert not response[:, ~mask].any()
 
