@@ -23,6 +23,7 @@ def score_detector(
     results = predict_cases(detector, list(dataset), out_dir, about)
     evaluation = on_first(lambda: write_evaluation(dataset, results, out_dir, rule, detector=detector))
     if rank() == 0:
+        print(f"Scored: {results.about.get('data', dataset.name)}, split {results.about.get('split') or 'all'}.")
         print(f"{evaluation_text(evaluation)}\nReport: {out_dir / 'report.html'}")
     require_no_failures(results, out_dir)
     return evaluation
