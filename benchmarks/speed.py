@@ -70,10 +70,9 @@ class Benchmark:
         show(f"Plain pipeline, {SHAPE}", self.plain_seconds, gigabytes)
 
     def clinical(self) -> None:
-        for options in ([], ["--fast"]):
-            for turn in ("first use of the model", "later"):
-                name = " ".join(["predict", *options])
-                show(f"{name}, {turn}", *self.command(self.model, self.volume, *options), self.plain_seconds)
+        for name in ("predict, with conversion", "predict --fast, with conversion", "predict --fast, again"):
+            options = ["--fast"] if "--fast" in name else []
+            show(name, *self.command(self.model, self.volume, *options), self.plain_seconds)
 
     def stages(self) -> None:
         """In Python, on a few slices of clinical size."""

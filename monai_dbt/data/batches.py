@@ -61,8 +61,9 @@ def slice_loader(
 
     ``workers`` are processes that make samples ahead of the steps; None chooses their number.
     """
+    cuda = torch.device(device).type == "cuda"
     if workers is None:
-        workers = _workers(torch.device(device), steps)
+        workers = _workers(cuda, steps)
     if type(workers) is not int or workers < 0:
         raise InputError(f"--workers must be a whole number from 0, not {workers!r}.")
     if batch_size % world_size():
@@ -73,15 +74,15 @@ def slice_loader(
         sampler=EpochSampler(steps * batch_size),
         collate_fn=collate_slices,
         num_workers=workers,
-        persistent_workers=workers > 0,
-        pin_memory=torch.device(device).type == "cuda",
+        persistent_workers=cuda and workers > 0,  # The CPU's one worker is soon started, and ends with training.
+        pin_memory=cuda,
         generator=torch.Generator(),  # Starting the loader then draws nothing from the global random state.
     )
 
 
-def _workers(device: torch.device, steps: int) -> int:
+def _workers(cuda: bool, steps: int) -> int:
     """A GPU needs many to keep it fed. On the CPU one is enough, and it is not worth starting for a few steps."""
-    if device.type == "cuda":
+    if cuda:
         return min(max(thread_budget() - 1, 4), 12)  # torchrun sets a budget of one thread unless told otherwise.
     forks = multiprocessing.get_all_start_methods()[0] == "fork"  # Other workers would run the user's script again.
     return int(forks and thread_budget() > 1 and steps >= 20)

@@ -71,7 +71,7 @@ def prepare_volume(
     """
     count, rows, columns = source.shape
     order, positions = np.array(source.order), np.argsort(source.order)
-    survey = _survey(source)
+    sample, survey = _survey(source)
     mask = segment_breast(survey)
     canvas = plan_canvas(mask, (rows, columns), preparation.size, source.spacing[1:], preparation.pixel_mm)
     gap = max(round(preparation.context_mm / source.spacing[0]), 1)
@@ -85,18 +85,20 @@ def prepare_volume(
         image = _on_device(_cropped(source.read(reduce=reduce), source, canvas), canvas, device)[order]
     else:
         size = 4 * max(thread_budget(), 2)
-        for number, part in enumerate(source.chunks(size, reduce)):
+        decoded = len(sample.array) == count and source.order == sorted(source.order) and not reduce
+        for number, part in enumerate([sample] if decoded else source.chunks(size, reduce)):
             image[positions[number * size : (number + 1) * size]] = _on_canvas(_cropped(part, source, canvas), canvas)
     return PreparedVolume(image, canvas, measure_tissue(survey, mask), source.shape, source.spacing, source.order, gap)
 
 
-def _survey(source: VolumeSource) -> np.ndarray:
-    """A few evenly spread slices, thinned and windowed."""
+def _survey(source: VolumeSource) -> tuple[Volume, np.ndarray]:
+    """A few evenly spread slices: as they were read, and thinned and windowed."""
     count, rows, columns = source.shape
     chosen = np.unique(((np.arange(_SURVEY_SLICES) + 0.5) / _SURVEY_SLICES * count).astype(int))
     step = min(max(max(rows, columns) // _SURVEY_SIDE, 1), rows, columns)
     thinned = slice(step // 2, None, step)
-    return _section(source.read(np.array(source.order)[chosen]), thinned, thinned).windowed()
+    sample = source.read(np.array(source.order)[chosen])
+    return sample, _section(sample, thinned, thinned).windowed()
 
 
 def _cropped(part: Volume, source: VolumeSource, canvas: CanvasMap) -> Volume:

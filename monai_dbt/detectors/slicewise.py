@@ -25,7 +25,7 @@ from monai_dbt.detectors.runtimes.pytorch import TorchRuntime
 from monai_dbt.io.volumes import open_case
 from monai_dbt.metrics.merging import fuse_in_depth, merge_runs, suppress
 
-COARSE_MM = 3.5  # About the step of a coarse pass, where boxes are fused.
+COARSE_MM = 3.5  # The widest step of a coarse pass, where boxes are fused.
 REFINED_MARKS = 4  # How many of a coarse pass's best marks get a closer look.
 
 
@@ -126,7 +126,7 @@ class SlicewiseDetector(Detector):
         """The first pass takes one look of this many. Any run of three slices contains every third slice."""
         if not self.fast:
             return 1
-        return 3 if self.inference.merge == "runs" else min(max(round(COARSE_MM / step_mm), 1), 3)
+        return 3 if self.inference.merge == "runs" else min(max(int(COARSE_MM / step_mm), 1), 3)
 
     def _run(self, volume: PreparedVolume, looks: list[Look], left: int) -> np.ndarray:
         """``(networks, looks, candidates, 9)``. A network with fewer candidates is filled up with scores of 0."""

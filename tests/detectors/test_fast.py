@@ -69,6 +69,13 @@ def test_fused_marks_stay_where_they_are():
     assert fast["score"] == pytest.approx(full["score"], abs=0.02)
 
 
+@pytest.mark.parametrize(("step_mm", "looks"), [(0, 12), (2, 15)])
+def test_fusion_never_steps_wider_than_three_and_a_half_millimetres(step_mm, looks):
+    fast = detector(True, merge="fusion", step_mm=step_mm)
+    fast.predict(spot("mass", dict.fromkeys(range(10, 17), 0.9)))
+    assert fast.networks[0].seen == looks
+
+
 def test_the_next_case_is_read_meanwhile_and_keeps_its_own_failure(tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     cases = [spot("a", dict.fromkeys([3, 4, 5], 0.8)), spot("blank", {}), spot("b", {8: 0.7, 9: 0.9, 10: 0.7})]

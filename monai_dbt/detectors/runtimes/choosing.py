@@ -105,6 +105,7 @@ class ChosenRuntime(Runtime):
                 logger.warning(f"{problem}\nIt runs in PyTorch, which is slower.")
                 return None
             kept.write(model)
+            model = kept.read() or model  # The copy holds nothing of the conversion, and is what later runs get.
         from monai_dbt.detectors.runtimes.streams import Streams
 
         return Streams(model)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from monai_dbt.detectors.runtimes.library import openvino
+from monai_dbt.detectors.runtimes.library import frontends, openvino
 from monai_dbt.detectors.runtimes.streams import compile_for_cpu
 from monai_dbt.networks.base import DetectionNetwork
 from monai_dbt.networks.quantising import quantise
@@ -34,10 +34,10 @@ def convert(network: DetectionNetwork, limits: Mapping[str, float] | None = None
         warnings.simplefilter("ignore")
         warnings.filterwarnings("always", category=torch.jit.TracerWarning, module=r"(?!torch\.)")
         options = {"example_input": torch.zeros(1, 3, 64, 96), "trace_kwargs": {"check_trace": False}}
-        traced = TorchScriptPythonDecoder(rewritten, skip_freeze=True, **options)
+        traced = TorchScriptPythonDecoder(rewritten, shared_memory=False, skip_freeze=True, **options)
     if doubts := [each for each in doubts if each.category is torch.jit.TracerWarning]:
         raise ValueError(f"its steps depend on its input, at {Path(doubts[0].filename).name}:{doubts[0].lineno}")
-    frontend = openvino.frontend.FrontEndManager().load_by_framework("pytorch")
+    frontend = frontends.load_by_framework("pytorch")
     model = frontend.convert(frontend.load(traced))
     model.reshape([1, 3, -1, -1])
     apply_moc_transformations(model, cf=False, smart_reshape=False)

@@ -36,9 +36,9 @@ class KeptModel:
         try:
             if json.loads((self.folder / "checksums.json").read_bytes()) != _checksums(self.folder):
                 return None
-            from monai_dbt.detectors.runtimes.library import openvino
+            from monai_dbt.detectors.runtimes.library import core
 
-            return openvino.Core().read_model(self.folder / _FILES[0])
+            return core.read_model(self.folder / _FILES[0])
         except (OSError, ValueError, RuntimeError):
             return None
 

@@ -10,4 +10,7 @@ sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 
 import openvino  # noqa: E402
 
-__all__ = ["openvino"]
+# One of each for the process: ending one unloads libraries that its models and threads may still use.
+core, frontends = openvino.Core(), openvino.frontend.FrontEndManager()
+
+__all__ = ["core", "frontends", "openvino"]

@@ -10,7 +10,7 @@ import torch
 from monai_dbt.core.threads import thread_budget
 from monai_dbt.data.preparation import PreparedVolume
 from monai_dbt.detectors.looks import Look, best_candidates, input_size, network_input
-from monai_dbt.detectors.runtimes.library import openvino
+from monai_dbt.detectors.runtimes.library import core, openvino
 
 _MOST_STREAMS = 4  # Slices side by side scale better than threads within one, but each has its own memory.
 _OWN_SIZE_PIXELS = 2**21  # From this much work for each thread, compiling for a volume's own size pays.
@@ -24,7 +24,7 @@ def compile_for_cpu(model: openvino.Model, threads: int) -> openvino.CompiledMod
         "NUM_STREAMS": min(threads, _MOST_STREAMS),
         "ENABLE_CPU_PINNING": False,  # Processes that share a machine would pin themselves to the same cores.
     }
-    return openvino.Core().compile_model(model, "CPU", settings)
+    return core.compile_model(model, "CPU", settings)
 
 
 class Streams:
