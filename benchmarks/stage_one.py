@@ -2,7 +2,7 @@
 
 python benchmarks/stage_one.py scan FILE.npz          # simulates the scan once, in about a minute
 python benchmarks/stage_one.py time FILE.npz
-python benchmarks/stage_one.py reference FILE.npz     # needs several GB and minutes
+python benchmarks/stage_one.py reference FILE.npz     # needs several GB
 """
 
 import argparse

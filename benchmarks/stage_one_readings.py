@@ -17,7 +17,6 @@ READINGS = {
     "and the greatest area is in focus": make_settings("paper", equalise=False),
     "and the thickness is equalised (paper)": make_settings("paper"),
     "and only merging regions halt": make_settings("paper", halting="regional"),
-    "default": make_settings(),
 }
 
 
@@ -34,7 +33,7 @@ def count(scan, lesions):
 def main():
     test = io.read_dataset(sys.argv[1]).split("test")
     test = test.select(test.lesions["case"])
-    totals = np.sum(map_scans(count, test, READINGS["default"], "Searching"), axis=0)
+    totals = np.sum(map_scans(count, test, READINGS["literal"], "Searching"), axis=0)
     print(f"{len(test)} cases, {len(test.lesions)} lesions")
     for name, (centre, iou, false) in zip(READINGS, totals, strict=True):
         print(f"{name:40} found {centre:3} (IoU rule {iou:3}), {false / len(test):4.1f} false candidates per volume")

@@ -26,7 +26,8 @@ def bin_regions(regions: ArrayLike, bins: int = 64) -> np.ndarray:
         raise InputError(f"bins must be from 2 to {MAX_BINS}, got {bins}")
     if regions.ndim < 2 or 0 in regions.shape[1:]:
         raise InputError(f"expected a stack of regions, (N, rows, columns), got the shape {regions.shape}")
-    if regions.size == 0 or (regions.dtype.kind in "biu" and regions.min() >= 0 and regions.max() < bins):
+    kind = regions.dtype.kind
+    if regions.size == 0 or ((kind in "bu" or (kind == "i" and regions.min() >= 0)) and regions.max() < bins):
         return regions.astype(np.uint8, copy=False)
     binned = np.empty(regions.shape, np.uint8)
     for index, region in enumerate(regions):

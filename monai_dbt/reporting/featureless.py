@@ -62,7 +62,7 @@ def similar_figure(region: np.ndarray, known: KnownRegions, information: np.ndar
     """A mark's region beside the known ones most like it, from ``FeaturelessDetector.most_similar``."""
     titles = [f"{_KINDS[Kind(kind)]}\n{nats:.3f} nats" for kind, nats in zip(known.kinds, information, strict=True)]
     rows, columns = len(known) // _PER_ROW + 1, min(len(known) + 1, _PER_ROW)
-    figure = Figure(figsize=(1.5 * columns, 1.9 * rows), dpi=150, layout="constrained")
+    figure = Figure(figsize=(1.5 * columns, 2.2 * rows), dpi=150, layout="constrained")
     for position, (image, title) in enumerate(zip([region, *known.images], ["The mark", *titles], strict=True), 1):
         axes = figure.add_subplot(rows, columns, position)
         axes.imshow(image, "gray", vmin=0, vmax=255, interpolation="bicubic")
