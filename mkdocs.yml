@@ -10,6 +10,7 @@ plugins:
           options:
             show_root_heading: true
             show_source: false
+            show_submodules: true
             heading_level: 2
 validation:
   anchors: warn

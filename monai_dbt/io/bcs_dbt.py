@@ -52,7 +52,9 @@ def import_bcs_dbt(
     """Match the volumes below ``download`` with the collection's tables. Boxes are moved to stored coordinates.
 
     Args:
-        paths, labels, boxes: the tables of one or more splits; by default those that lie in ``download``.
+        paths: the file-paths tables of one or more splits; by default those that lie in ``download``.
+        labels: their labels tables, likewise.
+        boxes: their boxes tables, likewise.
         lesions: with ``masses``, architectural distortions stay in the table but are ignored.
         actionable: these volumes show something that was not biopsied and has no box. As ``unlabelled`` they are
             never negatives; as ``normal`` they are, as in the challenge.

@@ -18,7 +18,8 @@ class DBTReader(ImageReader):
 
     Args:
         windowed: float32 in 0..1 with dense tissue bright, or else the stored values.
-        pixel_mm, slice_mm: used instead of the file's spacing.
+        pixel_mm: used instead of the file's pixel spacing.
+        slice_mm: used instead of the file's step between slices.
 
     Example:
         >>> load = LoadImaged("image", reader=DBTReader(), ensure_channel_first=True)  # doctest: +SKIP
