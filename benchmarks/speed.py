@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py [plain] [clinical] [stages] [small] [training] [--model MODEL]
 
-Without a part, all run: about twelve minutes on two cores. MODEL has the ``paper`` recipe; by default it is untrained.
+Without a part, all run: about nine minutes on two cores. MODEL has the ``paper`` recipe; by default it is untrained.
 ``clinical`` prints ratios if ``plain`` is in the same run.
 """
 
@@ -126,15 +126,17 @@ class Benchmark:
         first = next(iter(dataset))
         show("One small volume, command", *self.command(model, first.image))
         show("One small volume, Python", timed(lambda: monai_dbt.load_detector(model).predict(first))[1])
-        show(f"{many} small volumes, command, eager", *self.command(model, cohort, "--runtime", "eager"))
-        show(f"{many} small volumes, command, first use of the model", *self.command(model, cohort))
-        show(f"{many} small volumes, command, later", *self.command(model, cohort))
+        show(f"{many} small volumes, command", *self.command(model, cohort))
         bundle = ["-m", "monai.bundle", "run", "inference", "--config_file"]
         bundle += [bundle_folder("cunet") / "configs/inference.json", "--output_dir", model, "--dataset_dir", cohort]
         show(f"{many} small volumes, bundle", *python_process(*bundle))
         out = self.folder / "from-python"
         results, seconds = timed(lambda: engines.predict_cases(monai_dbt.load_detector(model), list(dataset), out))
         show(f"{many} small volumes, Python", seconds)
+        for turn in ("with conversion", "again"):
+            show(
+                f"{many} small volumes, command, OpenVINO {turn}", *self.command(model, cohort, "--runtime", "openvino")
+            )
         show("Evaluation with intervals, Python", timed(lambda: metrics.evaluate(dataset, results).estimates())[1])
         show("Evaluation with its report, command", *python_process("-m", "monai_dbt", "evaluate", cohort, out))
 

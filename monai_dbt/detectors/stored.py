@@ -19,6 +19,7 @@ from monai_dbt.detectors.model_file import read_tensors
 from monai_dbt.detectors.runtimes.choosing import ChosenRuntime
 from monai_dbt.detectors.slicewise import Inference, SlicewiseDetector
 from monai_dbt.networks.spec import NetworkSpec
+from monai_dbt.networks.winograd import CHANNELS
 
 if TYPE_CHECKING:
     from monai_dbt.networks.base import DetectionNetwork
@@ -99,7 +100,8 @@ def load_networks(
     runtimes = []
     for folder, model, each, own in zip(folders, models, descriptions, limits, strict=True):
         identity = [each["sha256"], model.network.model_dump()] if model.network.modules.dense else None
-        runtimes.append(ChosenRuntime(partial(load_network, folder, model.network), identity, chosen, runtime, own))
+        build, light = partial(load_network, folder, model.network), model.network.channels < CHANNELS.start
+        runtimes.append(ChosenRuntime(build, identity, chosen, runtime, own, light))
     about: dict[str, Any] = {
         "model": " + ".join(dict.fromkeys(f"{each.network.architecture} ({each.network.backbone})" for each in models)),
         "checksums": [each["sha256"] for each in descriptions],

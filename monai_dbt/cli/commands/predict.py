@@ -14,9 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, type=Path, metavar="RESULTS", help="the folder to write")
     parser.add_argument("--split", metavar="S", help="only this split of a dataset")
     parser.add_argument("--device", metavar="D", help="cpu, cuda or cuda:N (default: CUDA where there is one)")
-    parser.add_argument(
-        "--fast", action="store_true", help="approximate, about three times as fast; the results say so"
-    )
+    parser.add_argument("--fast", action="store_true", help="approximate, about twice as fast; the results say so")
     parser.add_argument(
         "--runtime", default="auto", metavar="R", help="auto (by the amount of work), eager, openvino or compiled"
     )

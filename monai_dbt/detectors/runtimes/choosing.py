@@ -38,6 +38,7 @@ class ChosenRuntime(Runtime):
         identity: see ``KeptModel``; None for a network that cannot be converted or compiled.
         name: one of ``RUNTIMES``. Any but ``auto`` is used at once.
         limits: compute the backbone in 8 bits, if OpenVINO is allowed and can; ``quantised`` tells.
+        light: the network gains nothing from OpenVINO in float32, so ``auto`` does not convert it.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class ChosenRuntime(Runtime):
         device: torch.device,
         name: str = "auto",
         limits: Mapping[str, float] | None = None,
+        light: bool = False,
     ):
         if name not in RUNTIMES:
             raise unknown_name("runtime", name, RUNTIMES)
@@ -54,7 +56,8 @@ class ChosenRuntime(Runtime):
             raise InputError("OpenVINO runs only on the CPU, and not RetinaNet or Faster R-CNN. Leave out --runtime.")
         self._build, self._identity, self._device, self._name = build, identity, device, name
         self._streams: Streams | None = None
-        self._pixels, self._settled, self.quantised = 0, name != "auto" or identity is None, False
+        self._pixels, self.quantised = 0, False
+        self._settled = name != "auto" or identity is None or (light and device.type == "cpu")
         if device.type == "cpu" and identity is not None and name in ("auto", "openvino"):
             self._streams = self._converted(limits, create=name == "openvino" or bool(limits))
             self.quantised = bool(limits) and self._streams is not None

@@ -110,6 +110,12 @@ def test_only_enough_work_converts_and_only_once(folder, conversions, tmp_path, 
     assert len(conversions) == 1
 
 
+def test_a_light_network_stays_in_pytorch(folder, tiny_run, conversions, monkeypatch):
+    monkeypatch.setitem(choosing.WORTH_TUNING, "cpu", 0)
+    load_detector(tiny_run, "cpu").predict(folder / "data/wide.npy")
+    assert not conversions
+
+
 def test_a_damaged_entry_is_made_again(folder, conversions, tmp_path):
     load_detector(folder / "model", "cpu", runtime="openvino")
     (weights,) = tmp_path.rglob("model.bin")
