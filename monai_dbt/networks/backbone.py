@@ -23,7 +23,7 @@ class Backbone(nn.Module):
 
     def __init__(self, name: str, weights: str = "imagenet", freeze_stem: bool = True, freeze_norm: bool = True):
         super().__init__()
-        self.body: Any = _create(name, weights)
+        self.body = _create(name, weights)
         reductions, channels = self.body.feature_info.reduction(), self.body.feature_info.channels()
         last_at = {reduction: index for index, reduction in enumerate(reductions)}
         if not set(STRIDES) <= set(last_at):
@@ -55,7 +55,7 @@ class Backbone(nn.Module):
             parameter.requires_grad_(False)
 
 
-def _create(name: str, weights: str) -> nn.Module:
+def _create(name: str, weights: str) -> Any:
     if ":" in name or not timm.is_model(name):  # A prefix such as hf-hub: would let a model file start a download.
         raise InputError(f"timm has no model {name!r}; timm.list_pretrained() gives the names.")
     if weights not in ("imagenet", "random") and not Path(weights).is_file():
