@@ -2,13 +2,13 @@ from .canvas import CanvasMap as CanvasMap
 from .dataset import Case as Case
 from .dataset import Dataset as Dataset
 from .errors import InputError as InputError
-from .results import Detection as Detection
-from .results import Results as Results
-from .volume import Volume as Volume
 from .geometry import Geometry as Geometry
 from .geometry import Grid as Grid
 from .geometry import Projections as Projections
 from .geometry import System as System
-from .window import Window as Window
+from .results import Detection as Detection
+from .results import Results as Results
 from .splits import limit_normals as limit_normals
 from .splits import make_splits as make_splits
+from .volume import Volume as Volume
+from .window import Window as Window

@@ -1,11 +1,11 @@
-from .cohort import simulate_cohort as simulate_cohort
-from .cohort_case import simulate_case as simulate_case
-from .cohort_settings import CohortSettings as CohortSettings
 from .batches import collate_slices as collate_slices
 from .batches import slice_loader as slice_loader
 from .cache import VolumeCache as VolumeCache
+from .cohort import simulate_cohort as simulate_cohort
+from .cohort_case import simulate_case as simulate_case
+from .cohort_phantom import simulate_phantom as simulate_phantom
+from .cohort_settings import CohortSettings as CohortSettings
 from .preparation import Preparation as Preparation
 from .preparation import PreparedVolume as PreparedVolume
 from .preparation import prepare_volume as prepare_volume
 from .sampling import SliceDataset as SliceDataset
-from .cohort_phantom import simulate_phantom as simulate_phantom

@@ -7,8 +7,8 @@ from .boundaries import PointBoundary as PointBoundary
 from .building import build_network as build_network
 from .cafpn import CAFPN as CAFPN
 from .dense import DenseDetector as DenseDetector
+from .exporting import export_network as export_network
 from .head import DenseHead as DenseHead
 from .pyramid import FeaturePyramid as FeaturePyramid
 from .spec import ARCHITECTURES as ARCHITECTURES
 from .spec import NetworkSpec as NetworkSpec
-from .exporting import export_network as export_network
