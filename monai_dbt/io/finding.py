@@ -16,11 +16,10 @@ from monai_dbt.core.dataset import Case
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.files import PathLike
 from monai_dbt.io.datasets import read_cases
-from monai_dbt.io.dicom.header import is_dicom
 from monai_dbt.io.dicom.kinds import READABLE, Kind
 from monai_dbt.io.dicom.series import Item, group_series
 from monai_dbt.io.pictures import PICTURE_SUFFIXES, PictureSource, natural_order
-from monai_dbt.io.volumes import image_suffix
+from monai_dbt.io.volumes import holds_dicom, image_suffix
 
 logger = logging.getLogger(__name__)
 
@@ -97,7 +96,7 @@ def _scan(paths: Sequence[Path]) -> list[_Found]:
     for file in tqdm(roots, "Looking at files", unit="file", delay=2, leave=False):
         suffix = image_suffix(file)
         try:
-            if is_dicom(file):
+            if holds_dicom(file):
                 items.append(Item.read(file))
             elif suffix in PICTURE_SUFFIXES and file not in named:
                 pictures.append(file)

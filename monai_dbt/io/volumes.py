@@ -81,8 +81,16 @@ def image_suffix(path: Path) -> str:
     return next((end for end in (*ARRAY_FORMATS, *PICTURE_SUFFIXES, *DICOM_SUFFIXES) if name.endswith(end)), "")
 
 
+def holds_dicom(file: Path) -> bool:
+    """Whether a file is DICOM. One that is only named so raises ``InputError``: it may be a slice of a series."""
+    dicom = is_dicom(file)
+    if not dicom and image_suffix(file) in DICOM_SUFFIXES:
+        raise InputError(f"{file} does not begin as a DICOM file does: it is empty, damaged or of another format.")
+    return dicom
+
+
 def _open(where: Path, files: list[Path], any_modality: bool) -> VolumeSource:
-    if dicom := [file for file in files if is_dicom(file)]:
+    if dicom := [file for file in files if holds_dicom(file)]:
         return open_dicom(where, dicom, any_modality)
     arrays = [file for file in files if image_suffix(file) in ARRAY_FORMATS]
     if len(arrays) > 1:
@@ -93,6 +101,4 @@ def _open(where: Path, files: list[Path], any_modality: bool) -> VolumeSource:
         return PictureSource(where, pictures)
     if where.is_dir():
         raise InputError(f"{where} holds no DICOM files or pictures. Name the folder that holds the slices.")
-    if image_suffix(where):
-        raise InputError(f"{where} does not begin as a DICOM file does: it is empty, damaged or of another format.")
     raise InputError(f"{where} is not a DICOM, NIfTI, MetaImage, NRRD, NumPy or picture file.")

@@ -126,9 +126,12 @@ def test_two_series_in_one_folder_are_two_cases(tmp_path):
     np.testing.assert_array_equal([io.read_case(case).array for case in cases], arrays)
 
 
-def test_a_series_with_a_damaged_end_slice_is_not_taken_as_whole(tmp_path):
-    last = files.write_series(tmp_path / "study", files.noise())[-1]
-    last.write_bytes(last.read_bytes()[:300])
+@pytest.mark.parametrize("size", [300, 0])
+def test_a_series_with_a_damaged_end_slice_is_not_taken_as_whole(tmp_path, size):
+    last = files.write_series(tmp_path / "study", files.noise())[-1].rename(tmp_path / "study/last.dcm")
+    last.write_bytes(last.read_bytes()[:size])
+    with pytest.raises(InputError, match=r"last\.dcm"):
+        io.read_volume(tmp_path / "study")
     cases, left = io.find_cases(tmp_path)
     assert left["status"].tolist() == ["failed", "failed"]
     assert all(last.name in reason for reason in left["reason"])

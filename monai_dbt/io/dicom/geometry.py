@@ -29,6 +29,11 @@ def steps_between(along: np.ndarray) -> np.ndarray:
     return np.where(steps > _SAME_PLACE_MM, steps, 0.0)
 
 
+def has_gap(steps: np.ndarray) -> bool:
+    """Whether one step between neighbours is far longer than the usual one."""
+    return bool(steps.max() > 1.5 * np.median(steps) > 0)
+
+
 def slice_steps(frame: Frame, along: np.ndarray | None) -> list[float]:
     """What the header offers as the step between slices, most trusted first."""
     header, index = frame

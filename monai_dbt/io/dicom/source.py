@@ -47,7 +47,7 @@ class DicomSource(VolumeSource):
 
     def _check_positions(self, along: np.ndarray) -> None:
         steps = geometry.steps_between(along)
-        if steps.max() > 1.5 * np.median(steps) > 0:
+        if geometry.has_gap(steps):
             gap = f"a gap of {steps.max():g} mm between slices that are otherwise {np.median(steps):g} mm apart"
             if len(self.files) > 1:
                 raise InputError(f"{self.path}: files of the series are missing: there is {gap}. Copy it again.")
@@ -103,4 +103,10 @@ def _in_order(path: Path, headers: Sequence[Header]) -> Sequence[Header]:
     numbered = {tuple(numbers_of(header.dataset, "InstanceNumber")): header for header in headers}
     if len(numbered) < len(headers) or () in numbered:
         raise InputError(f"{path}: the slices have neither positions nor instance numbers that give their order.")
-    return [numbered[number] for number in sorted(numbered)]
+    numbers = sorted(numbered)
+    if geometry.has_gap(steps := np.diff([number[0] for number in numbers])):
+        raise InputError(
+            f"{path}: files of the series are missing: there is a gap after InstanceNumber "
+            f"{numbers[steps.argmax()][0]:g}. Copy it again."
+        )
+    return [numbered[number] for number in numbers]

@@ -89,3 +89,11 @@ def test_a_true_ct_and_a_folder_of_two_series_are_refused(tmp_path):
         files.write_series(tmp_path / "two", files.noise(), prefix)
     with pytest.raises(InputError, match="holds 2 images or series"):
         io.read_volume(tmp_path / "two")
+
+
+def test_without_positions_instance_numbers_give_the_order_and_show_a_gap(tmp_path):
+    paths = files.write_series(tmp_path, files.noise(), ImagePositionPatient=[0, 0, 0])
+    np.testing.assert_array_equal(io.read_volume(tmp_path).array, files.noise()[np.argsort(paths)])
+    (tmp_path / "IM2").unlink()
+    with pytest.raises(InputError, match="a gap after InstanceNumber 1"):
+        io.read_volume(tmp_path)
