@@ -1,17 +1,20 @@
 """Writes a dataset as pictures and COCO annotations, for other detectors to train and predict on."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from monai_dbt.core.dataset import Case, Dataset
+from monai_dbt.core.dataset import SPLITS, Case, Dataset
+from monai_dbt.core.errors import InputError
 from monai_dbt.core.files import PathLike, atomic_path, write_json
 from monai_dbt.core.threads import map_in_threads
 from monai_dbt.io.coco import CASE_FIELDS
 from monai_dbt.io.names import file_name
 from monai_dbt.io.pictures import as_picture
+from monai_dbt.io.problems import reading
 from monai_dbt.io.soundness import lesions_by_case, require_sound
 from monai_dbt.io.volumes import open_case
 
@@ -26,9 +29,12 @@ def export_coco(dataset: Dataset, folder: PathLike, all_slices: bool = False) ->
     ``annotations.json`` has every labelled case, and ``train.json`` and so on those of a split; ``unlabelled.json`` has
     the rest, which must never be negatives. A box stands on each slice within its lesion's depth. Training cases give
     only their lesions' slices, or the middle one if they have none, unless ``all_slices`` is set.
+    The files of an earlier export are replaced; a folder with other COCO files of these names is refused.
     """
     folder = Path(folder)
     require_sound(dataset)
+    for file in _earlier_export(folder):  # an old val.json would share patients with the new train.json
+        file.unlink()
     kind = dataset.lesions.get("kind", pd.Series(index=dataset.lesions.index)).astype(object).fillna("mass")
     lesions = lesions_by_case(replace(dataset, lesions=dataset.lesions.assign(kind=kind)))
     kinds = sorted(set(kind), key=lambda name: (name != "mass", name))
@@ -61,6 +67,17 @@ def export_coco(dataset: Dataset, folder: PathLike, all_slices: bool = False) ->
             content["annotations"] = _annotations(part, lesions, categories)
         write_json(folder / f"{name}.json", content)
     return [folder / f"{name}.json" for name in parts]
+
+
+def _earlier_export(folder: Path) -> list[Path]:
+    files = [file for name in ("annotations", "unlabelled", *SPLITS) if (file := folder / f"{name}.json").exists()]
+    for file in files:
+        with reading(file):
+            match json.loads(file.read_bytes()):
+                case {"info": {"format_version": _}}:
+                    continue
+        raise InputError(f"{file} was not written by an export and would be lost. Choose another output folder.")
+    return files
 
 
 def _shows(lesion: Entry, index: int) -> bool:

@@ -73,7 +73,9 @@ def write_results(results: Results, folder: PathLike) -> None:
 def require_results_folder(folder: PathLike) -> None:
     """Refuse a folder where results would overwrite a dataset's ``cases.csv``."""
     table = Path(folder) / "cases.csv"
-    if table.exists() and not table.with_name("marks.csv").exists():
+    if not table.exists():
+        return
+    if not table.with_name("marks.csv").exists() or "image" in read_table(table, optional={"image": "text"}):
         raise InputError(f"{folder} holds a cases.csv that is not one of results. Choose another output folder.")
 
 

@@ -53,6 +53,19 @@ def test_an_export_imports_again_with_whole_volumes_rebuilt(exported, tmp_path):
     ]
 
 
+def test_a_new_export_leaves_no_split_of_the_old_one(exported, tmp_path):
+    dataset = io.read_dataset(tmp_path)
+    dataset.cases["split"] = "train"
+    assert set(io.export_coco(dataset, exported)) == set(exported.glob("*.json"))
+
+
+def test_an_export_never_overwrites_other_annotations(exported, tmp_path):
+    (exported / "annotations.json").write_text('{"images": []}')
+    with pytest.raises(InputError, match=r"annotations\.json was not written by an export"):
+        io.export_coco(io.read_dataset(tmp_path), exported)
+    assert (exported / "annotations.json").read_text() == '{"images": []}'
+
+
 def test_detections_are_joined_in_depth(exported, tmp_path):
     images = json.loads((exported / "test.json").read_text())["images"]
     detections = [

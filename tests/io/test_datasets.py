@@ -117,7 +117,9 @@ def test_results_round_trip(tmp_path):
     assert read.about == {"model": "m"}
 
 
-def test_results_never_overwrite_a_dataset(tmp_path):
+@pytest.mark.parametrize("beside", ["notes.csv", "marks.csv"])
+def test_results_never_overwrite_a_dataset(tmp_path, beside):
+    (tmp_path / beside).write_text(f"{BOXES},score")
     with pytest.raises(InputError, match="Choose another output folder"):
         io.write_results(results(), dataset_in(tmp_path))
     assert len(io.read_dataset(tmp_path)) == 1
