@@ -21,9 +21,11 @@ class Splits:
     scored_name: str  #: ``test``, or ``val`` for a dataset without a test split
 
     def table(self) -> pd.DataFrame:
-        """The columns ``case, patient, split``."""
-        parts = {"train": self.train, "val": self.val, self.scored_name: self.scored}
-        return pd.concat([part.cases[["case", "patient"]].assign(split=name) for name, part in parts.items()])
+        """``case, patient, split`` of every case used. Where val is scored, those selected on stay under train."""
+        val_name = "train" if self.scored_name == "val" else "val"
+        parts = [("train", self.train), (val_name, self.val), (self.scored_name, self.scored)]
+        table = pd.concat([part.cases[["case", "patient"]].assign(split=name) for name, part in parts])
+        return table.drop_duplicates("case", keep="last")
 
 
 def make_splits(dataset: Dataset, seed: int = 0, fold: int | None = None, selects: bool = True) -> Splits:

@@ -129,7 +129,7 @@ def _label_names(table: pd.DataFrame | None) -> pd.Series:
 
 def _splits(tables: pd.Series) -> pd.Series | None:
     """The split in each table's file name. The training table alone gives none, so that training draws its own."""
-    splits = tables.map(lambda path: Path(path).name.lower()).str.extract("[^a-z](train|val|test)")[0]
+    splits = tables.map(lambda path: Path(path).name.lower()).str.extract("(?<![a-z])(train|val|test)")[0]
     return splits if splits.notna().all() and (splits != "train").any() else None
 
 

@@ -29,6 +29,8 @@ def test_a_scored_val_split_is_never_selected_on():
     selecting, fixed = make_splits(dataset), make_splits(dataset, selects=False)
     assert selecting.scored_name == "val" and not patients(selecting.val) & patients(selecting.scored)
     assert len(fixed.train) == 30 and len(selecting.train) + len(selecting.val) == 30
+    for splits in (selecting, fixed):
+        assert splits.table().set_index("case")["split"].to_dict() == dataset.cases.set_index("case")["split"].to_dict()
 
 
 def test_a_fold_is_scored_and_the_others_train():

@@ -133,8 +133,9 @@ def test_a_missing_table_makes_no_volume_normal(download, missing, labelled):
     assert cases.loc[cases["labelled"], "view"].tolist() == labelled
 
 
-def test_the_split_comes_from_the_tables_names(download):
-    (download / "BCS-DBT-file-paths-train-v2.csv").rename(download / "BCS-DBT file-paths-validation.csv")
+@pytest.mark.parametrize("name", ["BCS-DBT file-paths-validation.csv", "val_file_paths.csv"])
+def test_the_split_comes_from_the_tables_names(download, name):
+    (download / "BCS-DBT-file-paths-train-v2.csv").rename(download / name)
     assert set(io.import_bcs_dbt(download).dataset.cases["split"]) == {"val"}
 
 
