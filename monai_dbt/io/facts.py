@@ -9,12 +9,11 @@ from monai_dbt.io.dicom.header import Header, is_dicom, numbers_of, read_header
 from monai_dbt.io.dicom.kinds import READABLE, sop_class_of
 from monai_dbt.io.dicom.series import Item
 from monai_dbt.io.dicom.source import DicomSource
+from monai_dbt.io.dicom.view import laterality_of, view_of
 from monai_dbt.io.finding import find_cases
 from monai_dbt.io.problems import reading
 from monai_dbt.io.source import VolumeSource
 from monai_dbt.io.volumes import open_case, open_volume
-
-_VIEW_CODES = {"399162004": "CC", "R-10242": "CC", "399368009": "MLO", "R-10226": "MLO"}
 
 
 def describe_file(path: PathLike) -> dict[str, Any]:
@@ -70,18 +69,13 @@ def _source_facts(source: VolumeSource) -> dict[str, Any]:
 
 
 def _dicom_facts(header: Header) -> dict[str, Any]:
-    sides = [
-        header.holder("FrameAnatomySequence", name).get(name)
-        for name in ("FrameLaterality", "ImageLaterality", "Laterality")
-    ]
-    codes = [_VIEW_CODES.get(str(item.get("CodeValue"))) for item in header.dataset.get("ViewCodeSequence") or ()]
     sop_class = sop_class_of(header)
     return {
         "sop_class": "private" if sop_class.is_private else sop_class.name,
         "transfer_syntax": header.syntax.name,
         "scanner": f"{header.text('Manufacturer')} {header.text('ManufacturerModelName')}".strip() or None,
-        "laterality": next((str(side) for side in sides if side), None),
-        "view": next(filter(None, [*codes, header.text("ViewPosition")]), None),
+        "laterality": laterality_of(header),
+        "view": view_of(header),
         "bits_stored": next(iter(map(int, numbers_of(header.dataset, "BitsStored"))), None),
         "lossy": header.text("LossyImageCompression") == "01",
     }

@@ -12,11 +12,11 @@ from monai_dbt.core.geometry import SYSTEMS, Geometry, Side, System
 from monai_dbt.io.dicom.geometry import Frame
 from monai_dbt.io.dicom.header import Header, is_dicom, read_header, values_of
 from monai_dbt.io.dicom.kinds import Kind, classify, explain
+from monai_dbt.io.dicom.view import laterality_of, view_of
 from monai_dbt.io.exam import IDENTITY, Exam
 from monai_dbt.io.pictures import natural_order
 
 PIXEL_GROUP, _POSITIONER = "FramePixelDataPropertiesSequence", "PositionerPositionSequence"
-_OBLIQUE_CODES = {"399368009", "R-10226"}
 _NAME_A_SYSTEM = f"name the system ({', '.join(SYSTEMS)}) to use its own"
 
 
@@ -85,10 +85,7 @@ def read_exam(path: Path, chest_wall: Side) -> Exam:
     if not frames:
         return Exam(f"{chest_wall[0]}cc", {}, "Reconstructed; side and view assumed")
     header = frames[0][0]
-    codes = {item.get("CodeValue") for item in header.dataset.get("ViewCodeSequence") or ()}
-    oblique = codes & _OBLIQUE_CODES or header.text("ViewPosition") == "MLO"
-    laterality = header.holder("FrameAnatomySequence", "FrameLaterality").get("FrameLaterality")
-    side = (laterality or header.text("ImageLaterality") or header.text("Laterality") or chest_wall)[0].lower()
+    side, oblique = (laterality_of(header) or chest_wall)[0].lower(), view_of(header) == "MLO"
     identity = {keyword: header.text(keyword) for keyword in IDENTITY}
     return Exam(side + ("mlo" if oblique else "cc"), identity, "Reconstructed", turned=side != chest_wall[0])
 

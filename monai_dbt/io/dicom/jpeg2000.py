@@ -12,15 +12,8 @@ import imagecodecs
 import numpy as np
 
 _START = b"\xff\x4f\xff\x51"
-_SIZE, _CODING, _QUANTISATION, _COMMENT, _TILE_LENGTHS, _TILE, _PACKET_LENGTHS = (
-    0x51,
-    0x52,
-    0x5C,
-    0x64,
-    0x55,
-    0x90,
-    0x58,
-)
+_SIZE, _CODING, _QUANTISATION, _COMMENT = 0x51, 0x52, 0x5C, 0x64
+_TILE, _TILE_LENGTHS, _PACKET_LENGTHS = 0x90, 0x55, 0x58
 _DATA = b"\xff\x93"
 
 
