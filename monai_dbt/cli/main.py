@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from monai_dbt import __version__
 from monai_dbt.cli import commands
 from monai_dbt.core.errors import InputError
+from monai_dbt.engines.failures import FailedCasesError
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -47,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return args.run(args)
     except (InputError, OSError) as error:
         print(f"monai-dbt: error: {error}", file=sys.stderr)
-        return 2
+        return 1 if isinstance(error, FailedCasesError) else 2
     except KeyboardInterrupt:
         print("monai-dbt: interrupted", file=sys.stderr)
         return 130

@@ -13,9 +13,11 @@ from monai_dbt.core.files import PathLike
 from monai_dbt.core.results import Detection
 from monai_dbt.core.volume import Volume
 
+OPERATING_FPS = 2.0  # A stored threshold keeps this many false positives per volume, or per slice in 2D data.
+
 
 class Detector(ABC):
-    """Finds masses in one case at a time. Engines, commands and reports know no more of it than this."""
+    """Finds masses in one case at a time. Prediction, evaluation and reports know no more of it than this."""
 
     @abstractmethod
     def detect(self, case: Case) -> Detection:

@@ -10,6 +10,7 @@ from .distributed import on_first as on_first
 from .evaluation import write_evaluation as write_evaluation
 from .evaluation import write_prediction_report as write_prediction_report
 from .evaluator import VolumeEvaluator as VolumeEvaluator
+from .failures import require_no_failures as require_no_failures
 from .featureless_study import write_study as write_study
 from .featureless_trainer import KnowledgeBaseTrainer as KnowledgeBaseTrainer
 from .featureless_trainer import earlier_model as earlier_model
@@ -29,7 +30,6 @@ from .recipes import make_recipe as make_recipe
 from .rescoring import rescore_results as rescore_results
 from .resuming import ResumeHandler as ResumeHandler
 from .run import TrainingRun as TrainingRun
-from .scoring import require_no_failures as require_no_failures
 from .selection import ModelSelection as ModelSelection
 from .storing import bundle_network as bundle_network
 from .storing import store_network as store_network

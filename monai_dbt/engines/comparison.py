@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from monai_dbt.core.dataset import Dataset
-from monai_dbt.core.files import PathLike, atomic_path, write_json, write_text
+from monai_dbt.core.files import PathLike, write_json, write_text
 from monai_dbt.core.results import Results
-from monai_dbt.engines.evaluation import summarise_results, with_header_facts, write_tables
+from monai_dbt.engines.evaluation import summarise_results, with_header_facts
+from monai_dbt.engines.saving import save_figure, write_tables
 from monai_dbt.metrics.comparison import Comparison, compare
 from monai_dbt.metrics.summary import FORMAT_VERSION, records
 from monai_dbt.reporting.curves import froc_figure
@@ -48,8 +49,7 @@ def write_comparison(
     write_tables(table, caption, stem)
     write_json(stem.with_suffix(".json"), summary)
     write_text(stem.with_suffix(".html"), comparison_report(evaluations, summary))
-    with atomic_path(stem.with_suffix(".pdf")) as partial:
-        froc_figure(evaluations).savefig(partial)
+    save_figure(froc_figure(evaluations), stem.with_suffix(".pdf"))
     return comparison
 
 

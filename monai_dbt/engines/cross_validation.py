@@ -14,8 +14,9 @@ from monai_dbt.core.files import PathLike, write_text
 from monai_dbt.core.folds import draw_folds, fold_numbers
 from monai_dbt.core.results import MARK_COLUMNS, Results
 from monai_dbt.engines.bundles import run_bundle
-from monai_dbt.engines.evaluation import with_header_facts, write_evaluation, write_tables
+from monai_dbt.engines.evaluation import with_header_facts, write_evaluation
 from monai_dbt.engines.locking import lock_folder
+from monai_dbt.engines.saving import write_tables
 from monai_dbt.metrics.evaluation import VOLUME_FPS, Evaluation, evaluate
 from monai_dbt.metrics.groups import subgroups
 from monai_dbt.reporting.tables import caption_of, unanswered_text

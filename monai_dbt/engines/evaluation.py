@@ -20,7 +20,6 @@ from monai_dbt.metrics.summary import summarise
 from monai_dbt.reporting.curves import curve_table
 from monai_dbt.reporting.gallery import PICTURES
 from monai_dbt.reporting.pages import evaluation_report, prediction_report
-from monai_dbt.reporting.tables import as_text, latex_table, markdown_table
 
 
 def write_evaluation(
@@ -68,14 +67,6 @@ def summarise_results(
     """The content of ``metrics.json``: the figures, and where the marks came from."""
     about = json.loads(json.dumps(results.about), parse_constant=lambda _: None)  # strict JSON has no NaN
     return summarise(evaluation, by) | {"dataset": dataset.name, "about": about, "version": __version__}
-
-
-def write_tables(table: pd.DataFrame, caption: str, stem: Path) -> None:
-    """Write a table of fractions as ``.csv``, and in percent as ``.md`` and ``.tex``."""
-    text = as_text(table)
-    io.write_table(table, stem.with_suffix(".csv"))
-    write_text(stem.with_suffix(".md"), markdown_table(text, caption))
-    write_text(stem.with_suffix(".tex"), latex_table(text, caption))
 
 
 def with_header_facts(dataset: Dataset, *results: Results) -> Dataset:

@@ -10,12 +10,10 @@ from monai.engines import Evaluator
 
 from monai_dbt.core.dataset import Case, Dataset
 from monai_dbt.core.results import Detection
-from monai_dbt.detectors.base import Detector
+from monai_dbt.detectors.base import OPERATING_FPS, Detector
 from monai_dbt.engines.distributed import gather, own_share
 from monai_dbt.engines.prediction import gather_results
 from monai_dbt.metrics.evaluation import evaluate
-
-OPERATING_FPS = 2.0  # The stored threshold keeps this many false positives per volume, or per slice in 2D data.
 
 
 class VolumeEvaluator(Evaluator):

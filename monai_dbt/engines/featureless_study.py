@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from monai_dbt import __version__, io
 from monai_dbt.core.dataset import Dataset
 from monai_dbt.core.errors import InputError
-from monai_dbt.core.files import PathLike, atomic_path, write_json, write_text
+from monai_dbt.core.files import PathLike, write_json, write_text
 from monai_dbt.core.splits import make_splits
 from monai_dbt.detectors.featureless.settings import FeaturelessSettings
 from monai_dbt.detectors.featureless.sigma_search import SIGMAS_MM, best_sigmas, search_sigmas
 from monai_dbt.detectors.featureless.study import SLABS_MM, Study
 from monai_dbt.engines.comparison import write_comparison
 from monai_dbt.engines.locking import lock_folder
+from monai_dbt.engines.saving import save_figure
 from monai_dbt.metrics.bootstrap import MAX_SAMPLES, MIN_SAMPLES
 from monai_dbt.metrics.roc import roc_curve
 from monai_dbt.metrics.summary import FORMAT_VERSION
@@ -81,12 +81,6 @@ def write_sigma_search(
     save_figure(sigma_figure(table, best), out_dir / "sigmas.png")
     logger.info(f"Best sigmas on the training cases: {best[0]:g} and {best[1]:g} mm. See {out_dir / 'sigmas.png'}")
     return best
-
-
-def save_figure(figure: Figure, path: Path) -> None:
-    """Write a figure atomically, in the format of the path's suffix."""
-    with atomic_path(path) as partial:
-        figure.savefig(partial)
 
 
 def _areas_text(areas: pd.DataFrame, study: Study, dataset_name: str, rule: str) -> str:

@@ -20,6 +20,7 @@ from monai_dbt.reporting.marked_slices import write_marked_slices
 logger = logging.getLogger(__name__)
 
 OUTPUT_FORMATS = ("sr", "gsps", "slicer", "nifti", "png")
+_SLICES = "slice-[0-9][0-9][0-9]*.png"
 
 
 def write_outputs(case: Case, marks: pd.DataFrame, out_dir: PathLike, formats: Iterable[str]) -> list[Path]:
@@ -53,9 +54,16 @@ def write_outputs(case: Case, marks: pd.DataFrame, out_dir: PathLike, formats: I
             overlays.write_nifti(source, grey, written[-1])
     if "png" in formats:
         written += write_marked_slices(source, marks, folder)
-        for stale in set(folder.glob("slice-[0-9][0-9][0-9]*.png")).difference(written):
+        for stale in set(folder.glob(_SLICES)).difference(written):
             stale.unlink()
     return written
+
+
+def remove_outputs(case_id: str, out_dir: PathLike) -> None:
+    """Delete the files in which ``write_outputs`` showed a case's marks, and no others."""
+    for pattern in ("report.dcm", "presentation.dcm", "marks.mrk.json", "mask.nii.gz", _SLICES):
+        for path in (Path(out_dir) / file_name(case_id)).glob(pattern):
+            path.unlink()
 
 
 def _write_dicom(case: Case, source: VolumeSource, marks: pd.DataFrame, folder: Path, formats: set[str]) -> list[Path]:

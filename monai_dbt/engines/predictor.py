@@ -1,6 +1,7 @@
 """The work of ``predict`` and of the bundles' inference configs."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ from monai_dbt.core.processes import rank
 from monai_dbt.core.results import Results
 from monai_dbt.core.settings import unknown_name
 from monai_dbt.detectors.base import Detector
-from monai_dbt.engines.outputs import OUTPUT_FORMATS, write_outputs
+from monai_dbt.engines.outputs import OUTPUT_FORMATS, remove_outputs, write_outputs
 from monai_dbt.engines.prediction import predict_cases
 from monai_dbt.io.problems import raise_problems
 
@@ -34,13 +35,19 @@ class Predictor:
     inputs: tuple[list[Case], pd.DataFrame]
     out_dir: Path
     report: bool = False
-    write: Sequence[str] = ()
+    write: str | Sequence[str] = ()
     threshold: float | None = None
+
+    @property
+    def _formats(self) -> Sequence[str]:
+        return self.write.split(",") if isinstance(self.write, str) else self.write
 
     def run(self) -> Results:
         """Predict, write and print a summary. Failed cases are in the results, and raise nothing."""
-        if stray := sorted(set(self.write) - set(OUTPUT_FORMATS)):
+        if stray := sorted(set(self._formats) - set(OUTPUT_FORMATS)):
             raise unknown_name("format", stray[0], OUTPUT_FORMATS)
+        if self.threshold is not None and math.isnan(self.threshold):
+            raise InputError("--threshold must be a number.")
         cases, left_out = self.inputs
         for reason, count in left_out["reason"].value_counts().head(10).items():
             logger.info(f"Left out ({count:,}): {reason}")
@@ -62,9 +69,11 @@ class Predictor:
         least = stored if self.threshold is None else self.threshold
         marks = results.marks[results.marks["score"] >= least]
         failed, problems = set(results.failed["case"]), []
+        for name in failed:  # An earlier run's files would read as this run's.
+            remove_outputs(name, self.out_dir / "viewer")
         for case in tqdm([case for case in cases if case.id not in failed], "Writing", unit="case", delay=1):
             try:
-                write_outputs(case, marks, self.out_dir / "viewer", self.write)
+                write_outputs(case, marks, self.out_dir / "viewer", self._formats)
             except InputError as error:
                 problems.append(f"Case {case.id!r}: {error}")
         print(f"For viewers, marks with a score from {least:.3g}: {self.out_dir / 'viewer'}")

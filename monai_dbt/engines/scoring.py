@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from monai_dbt.core.dataset import Dataset
-from monai_dbt.core.errors import InputError
 from monai_dbt.core.processes import rank
-from monai_dbt.core.results import Results
 from monai_dbt.detectors.base import Detector
 from monai_dbt.engines.distributed import on_first
 from monai_dbt.engines.evaluation import write_evaluation
+from monai_dbt.engines.failures import require_no_failures
 from monai_dbt.engines.prediction import predict_cases
 from monai_dbt.metrics.evaluation import Evaluation
 from monai_dbt.reporting.tables import evaluation_text
@@ -27,11 +26,3 @@ def score_detector(
         print(f"{evaluation_text(evaluation)}\nReport: {out_dir / 'report.html'}")
     require_no_failures(results, out_dir)
     return evaluation
-
-
-def require_no_failures(results: Results, out_dir: Path) -> None:
-    """Raise if any case failed, so that the exit status says so."""
-    if len(results.failed):
-        raise InputError(
-            f"{len(results.failed):,} of {len(results.cases):,} cases failed: see {out_dir / 'cases.csv'}."
-        )

@@ -11,6 +11,7 @@ from monai_dbt import io
 from monai_dbt.core.dataset import Case, Dataset
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.files import PathLike
+from monai_dbt.core.settings import unknown_name
 from monai_dbt.detectors.base import Detector
 from monai_dbt.detectors.loading import load_detector
 from monai_dbt.engines.distributed import on_first
@@ -18,6 +19,8 @@ from monai_dbt.engines.run import SIMULATED, move_aside
 from monai_dbt.engines.scoring import score_detector
 from monai_dbt.engines.workflow import as_path
 from monai_dbt.metrics.evaluation import Evaluation
+from monai_dbt.metrics.hit_rules import RULES
+from monai_dbt.metrics.scope import name_some
 
 logger = logging.getLogger(__name__)
 
@@ -58,8 +61,12 @@ class TrainedRun:
 
         Results of other cases or another model that lie there are moved to ``earlier/``.
         """
+        if rule not in RULES:
+            raise unknown_name("hit rule", rule, RULES)
         detector, dataset, out = self.detector, io.read_dataset(self._folder()), self.output_dir / "eval"
         scored, split = self._held_out(dataset.select(dataset.cases.loc[dataset.cases["labelled"], "case"]))
+        if not len(scored):
+            raise InputError(f"{dataset.name!r} has no labelled cases in the split {split or 'all'!r}.")
         io.require_sound(scored)
         on_first(self._keep_other_results, out, scored)
         about = {"data": dataset.name if self.dataset_dir else SIMULATED, "split": split}
@@ -72,17 +79,25 @@ class TrainedRun:
                 move_aside(self.output_dir, out)
 
     def _held_out(self, dataset: Dataset) -> tuple[Dataset, str | None]:
-        if (saved := self.model / "splits.csv").exists():
-            table = io.read_table(saved, {"case": "text", "split": "text"})
-            if table["case"].isin(dataset.cases["case"]).all():
-                name = self.split or ("test" if (table["split"] == "test").any() else "val")
-                return dataset.select(table.loc[table["split"] == name, "case"]), name
-        for name in [self.split] if self.split else ["test", "val"]:
-            if len(dataset.split(name)):
-                return dataset.split(name), name
-        if self.split:
-            raise InputError(f"{dataset.name!r} has no labelled cases in the split {self.split!r}.")
-        return dataset, None
+        """The run's own splits count where the dataset holds all their cases; otherwise the dataset's do."""
+        if not (saved := self.model / "splits.csv").exists():
+            return self._listed_split(dataset)
+        table = io.read_table(saved, {"case": "text", "patient": "text", "split": "text"})
+        if table["case"].isin(dataset.cases["case"]).all():
+            name = self.split or ("test" if (table["split"] == "test").any() else "val")
+            return dataset.select(table.loc[table["split"] == name, "case"]), name
+        scored, listed = self._listed_split(dataset)
+        seen = set(scored.cases["patient"]) & set(table.loc[table["split"] == "train", "patient"])
+        if seen and listed != "train":
+            raise InputError(
+                f"{saved} says that the model was trained on patients who would be scored: {name_some(sorted(seen))}. "
+                "Leave them out of the test split in cases.csv or, if they are other people, give them other ids."
+            )
+        return scored, listed
+
+    def _listed_split(self, dataset: Dataset) -> tuple[Dataset, str | None]:
+        name = self.split or next((each for each in ("test", "val") if len(dataset.split(each))), None)
+        return (dataset.split(name) if name else dataset), name
 
     def _folder(self) -> Path:
         if self.dataset_dir is not None:

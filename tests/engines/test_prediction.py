@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -54,6 +55,45 @@ def test_evaluating_other_cases_keeps_the_earlier_results(tiny_run, tiny_cohort,
     engines.run_bundle("cunet", {"dataset_dir": tiny_cohort, "output_dir": out, "split": "val"}, "evaluate")
     assert io.read_results(out / "eval").about["split"] == "val"
     assert io.read_results(next(out.glob("earlier/*/eval"))).about["split"] == "test"
+
+
+@pytest.mark.parametrize(("wrong", "message"), [({"split": "tset"}, "'tset'"), ({"rule": "center"}, "'centre'")])
+def test_a_mistyped_evaluation_leaves_the_results_in_place(tiny_run, tiny_cohort, tmp_path, wrong, message):
+    out = shutil.copytree(tiny_run, tmp_path / "run")
+    with pytest.raises(InputError, match=message):
+        engines.run_bundle("cunet", {"dataset_dir": tiny_cohort, "output_dir": out, **wrong}, "evaluate")
+    assert (out / "eval" / "metrics.json").exists() and not (out / "earlier").exists()
+
+
+def test_a_changed_dataset_is_not_scored_on_training_patients(tiny_run, tiny_cohort, tmp_path):
+    dataset = io.read_dataset(tiny_cohort)
+    fewer = dataset.select(dataset.cases["case"][1:])
+    io.write_dataset(fewer, tmp_path / "data")
+    given = {"model": tiny_run, "dataset_dir": tmp_path / "data", "output_dir": tmp_path}
+    assert len(engines.run_bundle("cunet", given, "evaluate").matches.cases) == len(fewer.split("test"))
+    io.write_dataset(replace(fewer, cases=fewer.cases.drop(columns="split")), tmp_path / "data")
+    with pytest.raises(InputError, match="trained on patients who would be scored"):
+        engines.run_bundle("cunet", given, "evaluate")
+
+
+def test_a_case_that_now_fails_shows_nothing_of_an_earlier_run(tiny_run, images, tmp_path, capsys):
+    whole, out = images / "a.dcm", tmp_path / "predictions"
+    given = {"model": tiny_run, "dataset_dir": whole, "output_dir": tmp_path, "write": "slicer"}
+    engines.run_bundle("cunet", given, "inference")
+    assert (out / "viewer" / "a" / "marks.mrk.json").exists()
+    (out / "viewer" / "a" / "notes.txt").write_text("mine")
+    (images / "b.dcm").replace(whole)
+    assert main(["predict", str(tiny_run), str(whole), "--out", str(out), "--write", "slicer"]) == 1
+    assert not (out / "viewer" / "a" / "marks.mrk.json").exists() and (out / "viewer" / "a" / "notes.txt").exists()
+    shutil.copy(images / "c.dcm", whole)
+    assert main(["explain", str(tiny_run), str(whole), "--results", str(out), "--out", str(tmp_path / "a.png")]) == 2
+    assert "failed or was not predicted" in capsys.readouterr().err
+
+
+def test_a_threshold_that_is_no_number_writes_no_empty_report(tiny_run, images, tmp_path):
+    out = tmp_path / "results"
+    assert main(["predict", str(tiny_run), str(images), "--out", str(out), "--write", "sr", "--threshold", "nan"]) == 2
+    assert not out.exists()
 
 
 def test_a_folder_without_volumes_is_an_error(tiny_run, tmp_path, capsys):

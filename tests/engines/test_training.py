@@ -2,13 +2,14 @@ import json
 import shutil
 from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 from ignite.engine import Engine, Events
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from monai_dbt import InputError, load_detector
+from monai_dbt import InputError, load_detector, read_volume
 from monai_dbt.cli.main import main
 from monai_dbt.engines import ModelSelection, make_optimizer, make_recipe, make_scheduler, run_bundle, stored_network
 from monai_dbt.engines.resuming import ResumeHandler
@@ -125,6 +126,17 @@ def test_a_loss_that_is_not_finite_leaves_no_model(train, tmp_path):
     with pytest.raises(InputError, match="loss is not finite"):
         train(learning_rate=1e30)
     assert not list(tmp_path.rglob("model.pt"))
+
+
+def test_a_scored_case_that_fails_gives_the_status_1(tiny_cohort, tmp_path):
+    folder, out = shutil.copytree(tiny_cohort, tmp_path / "data"), tmp_path / "out"
+    cases = pd.read_csv(folder / "cases.csv")
+    spoilt = cases.index[cases["split"] == "test"][0]
+    np.savez(folder / "blank.npz", np.zeros(read_volume(folder / cases.loc[spoilt, "image"]).array.shape, np.uint16))
+    cases.loc[spoilt, "image"] = "blank.npz"
+    cases.to_csv(folder / "cases.csv", index=False)
+    assert main(["train", *options(TINY | {"max_epochs": 1, "dataset_dir": folder, "output_dir": out})]) == 1
+    assert sorted(pd.read_csv(out / "eval" / "cases.csv")["status"]) == ["failed", "ok"]
 
 
 def select(scores, patience):

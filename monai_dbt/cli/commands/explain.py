@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     import monai_dbt
-    from monai_dbt.core.files import atomic_path
     from monai_dbt.detectors.featureless import FeaturelessDetector
+    from monai_dbt.engines.saving import save_figure
     from monai_dbt.metrics.scope import name_some
 
     if args.out.suffix.lower() not in _FORMATS:
@@ -35,7 +35,10 @@ def run(args: argparse.Namespace) -> int:
     if len(cases) != 1:
         raise InputError(f"Choose one case of {args.input} with --case. It has {name_some(c.id for c in found)}.")
     case, detector = cases[0], monai_dbt.load_detector(args.model)
-    marks = monai_dbt.io.read_results(args.results).marks if args.results else detector.predict(case)
+    results = args.results and monai_dbt.io.read_results(args.results)
+    if results and not results.cases.loc[results.cases["case"] == case.id, "status"].eq("ok").any():
+        raise InputError(f"Case {case.id!r} failed or was not predicted: see {args.results / 'cases.csv'}.")
+    marks = results.marks if results else detector.predict(case)
     marks = marks[marks["case"] == case.id].sort_values("score", ascending=False, kind="stable")
     if not 1 <= args.mark <= len(marks):
         raise InputError(f"Case {case.id!r} has {len(marks):,} marks, counted from 1, so --mark {args.mark} is none.")
@@ -46,7 +49,6 @@ def run(args: argparse.Namespace) -> int:
         figure = monai_dbt.reporting.explanation_figure(case, mark, explanation)
     else:
         raise InputError(f"{args.model} gives no heat map for this mark; only networks do, for marks that they made.")
-    with atomic_path(args.out) as partial:
-        figure.savefig(partial)
+    save_figure(figure, args.out)
     print(f"Figure: {args.out}")
     return 0

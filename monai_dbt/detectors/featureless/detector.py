@@ -9,14 +9,12 @@ import pandas as pd
 
 from monai_dbt.core.dataset import Case
 from monai_dbt.core.results import Detection
-from monai_dbt.detectors.base import Detector
+from monai_dbt.detectors.base import OPERATING_FPS, Detector
 from monai_dbt.detectors.featureless.blend import Blend
 from monai_dbt.detectors.featureless.knowledge import Kind, KnowledgeBase, KnownRegions
 from monai_dbt.detectors.featureless.scan import Scan
 from monai_dbt.detectors.featureless.settings import FeaturelessSettings, StageOne
 from monai_dbt.metrics.froc import FrocCurve
-
-_OPERATING_FPS = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +39,8 @@ class FeaturelessDetector(Detector):
             scores[own] = knowledge.decision_index(queries.images[own], patient)
         blend = Blend.fit(queries.table(scores), hits) if knowledge.settings.blend else None
         scores = blend(queries.table(scores)) if blend else scores
-        least = FrocCurve(scores[hits], scores[~hits], len(np.unique(queries.volumes))).threshold(_OPERATING_FPS)
-        threshold = {"score": float(min(least, scores.max())), "false_positives": _OPERATING_FPS, "per": "volume"}
+        least = FrocCurve(scores[hits], scores[~hits], len(np.unique(queries.volumes))).threshold(OPERATING_FPS)
+        threshold = {"score": float(min(least, scores.max())), "false_positives": OPERATING_FPS, "per": "volume"}
         return cls(stage_one, knowledge, blend, {"threshold": threshold})
 
     @property
