@@ -67,6 +67,10 @@ class Dataset:
             lesions=self.lesions[self.lesions["case"].isin(names)].reset_index(drop=True),
         )
 
+    def labelled(self) -> "Dataset":
+        """The cases in which someone has looked for lesions."""
+        return self.select(self.cases.loc[self.cases["labelled"].astype(bool), "case"])
+
     def split(self, name: str) -> "Dataset":
         """The cases of one split; empty where the dataset has no such split."""
         return self.select(self.cases.loc[self.cases["split"] == name, "case"] if "split" in self.cases else [])

@@ -36,7 +36,7 @@ def make_splits(dataset: Dataset, seed: int = 0, fold: int | None = None, select
         selects: the run chooses something (an epoch, a setting) on ``val``. It then gets validation patients who are
             not scored, from the training patients if need be.
     """
-    dataset = dataset.select(dataset.cases.loc[dataset.cases["labelled"], "case"])
+    dataset = dataset.labelled()
     rng, cases, none = np.random.default_rng(seed), dataset.cases, dataset.select([])
     if fold is not None:
         train, scored = _by_fold(dataset, fold)
@@ -67,6 +67,8 @@ def with_lesions(dataset: Dataset) -> pd.Series:
 
 def limit_normals(dataset: Dataset, per_lesion_case: float, seed: int = 0) -> Dataset:
     """Every case with lesions, and a seeded choice of at most this many normal cases for each."""
+    if not isinstance(per_lesion_case, int | float) or not 0 <= per_lesion_case < np.inf:
+        raise InputError(f"The normal cases for each case with lesions must be 0 or more, not {per_lesion_case!r}.")
     diseased, names = with_lesions(dataset), dataset.cases["case"]
     normal = np.random.default_rng(seed).permutation(names[~diseased].tolist())
     return dataset.select([*names[diseased], *normal[: int(per_lesion_case * diseased.sum())]])

@@ -39,7 +39,7 @@ class SliceDataset(torch.utils.data.Dataset):
         off_centre: bool = True,
         seed: int = 0,
     ):
-        dataset = dataset.select(dataset.cases.loc[dataset.cases["labelled"], "case"])
+        dataset = dataset.labelled()
         self.cases, self.cache, self.transform = list(dataset), cache, transform
         self.negatives, self.off_centre, self.seed = negatives, off_centre, seed
         lesions, number = dataset.lesions, {case.id: i for i, case in enumerate(self.cases)}

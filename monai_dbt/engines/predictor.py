@@ -56,6 +56,9 @@ class Predictor:
             raise InputError(f"Found no tomosynthesis volume. {self.out_dir / 'cases.csv'} says what was skipped.")
         if rank() > 0:
             return results
+        if (self.out_dir / "viewer").exists():  # An earlier run's files would read as this run's.
+            for name in results.cases["case"]:
+                remove_outputs(name, self.out_dir / "viewer")
         counts = ", ".join(f"{count:,} {status}" for status, count in results.cases["status"].value_counts().items())
         print(f"Cases: {counts}. {len(results.marks):,} marks in {self.out_dir / 'marks.csv'}")
         if self.report:
@@ -69,8 +72,6 @@ class Predictor:
         least = stored if self.threshold is None else self.threshold
         marks = results.marks[results.marks["score"] >= least]
         failed, problems = set(results.failed["case"]), []
-        for name in failed:  # An earlier run's files would read as this run's.
-            remove_outputs(name, self.out_dir / "viewer")
         for case in tqdm([case for case in cases if case.id not in failed], "Writing", unit="case", delay=1):
             try:
                 write_outputs(case, marks, self.out_dir / "viewer", self._formats)

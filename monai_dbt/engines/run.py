@@ -124,7 +124,8 @@ class TrainingRun:
 
     def _identity(self) -> dict[str, str]:
         cases = self.dataset.cases
-        sizes = [Path(image).stat().st_size for image in cases["image"] if Path(image).is_file()]
+        paths = [path for case in self.dataset for path in (case.image, case.projections) if isinstance(path, Path)]
+        sizes = [path.stat().st_size if path.is_file() else None for path in paths]
         tables = [cases.drop(columns=["image", "projections"], errors="ignore"), self.dataset.lesions]
         config = {name: value for name, value in config_values().items() if name not in _NOT_SETTINGS + _HARDWARE}
         return {

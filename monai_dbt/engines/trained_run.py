@@ -64,7 +64,7 @@ class TrainedRun:
         if rule not in RULES:
             raise unknown_name("hit rule", rule, RULES)
         detector, dataset, out = self.detector, io.read_dataset(self._folder()), self.output_dir / "eval"
-        scored, split = self._held_out(dataset.select(dataset.cases.loc[dataset.cases["labelled"], "case"]))
+        scored, split = self._held_out(dataset.labelled())
         if not len(scored):
             raise InputError(f"{dataset.name!r} has no labelled cases in the split {split or 'all'!r}.")
         io.require_sound(scored)

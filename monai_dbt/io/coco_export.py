@@ -90,7 +90,8 @@ def _write_pictures(case: Case, lesions: list[Entry], sparse: bool, folder: Path
     indices = list(range(count))
     if sparse:
         indices = [index for index in indices if any(_shows(lesion, index) for lesion in lesions)] or [count // 2]
-    names = [f"{file_name(case.id)}/{index:04}.png" for index in indices]
+    # Some tools report a picture's name as its id. One that is no number cannot pass for another picture's id.
+    names = [f"{file_name(case.id)}/slice{index:04}.png" for index in indices]
     for start in range(0, len(indices), _SLICES_AT_ONCE):
         part = source.read(indices[start : start + _SLICES_AT_ONCE])
         for position, name in enumerate(names[start : start + _SLICES_AT_ONCE]):

@@ -128,7 +128,7 @@ def match_results(dataset: Dataset, results: Results, rule: str = "centre", spli
     """
     _check_results(dataset, results)
     in_scope, scope = scope_of(dataset, results, split)
-    labelled = in_scope.select(in_scope.cases.loc[in_scope.cases["labelled"].astype(bool), "case"])
+    labelled = in_scope.labelled()
     cases, ignore = labelled.cases, labelled.lesions["ignore"].to_numpy(bool)
     if ignore.all():
         raise InputError(

@@ -59,3 +59,9 @@ def test_an_unusable_split_names_its_cause(columns, fold, message):
 def test_normal_cases_are_limited_and_no_lesion_is_lost():
     limited = limit_normals(study(), 1.5)
     assert len(limited) == 25 and len(limited.lesions) == 10
+
+
+@pytest.mark.parametrize("count", [-1, "two", float("nan")])
+def test_a_wrong_number_of_normal_cases_is_refused(count):
+    with pytest.raises(InputError, match="0 or more"):
+        limit_normals(study(), count)

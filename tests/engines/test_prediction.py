@@ -130,3 +130,6 @@ def test_new_marks_never_stand_beside_the_scores_of_old_ones(tiny_run, images, t
     out = shutil.copytree(tiny_run / "eval", tmp_path / "results")
     assert main(["predict", str(tiny_run), str(images / "a.dcm"), "--out", str(out)]) == 0
     assert not (out / "metrics.json").exists() and not (out / "report.html").exists()
+    for extra in (["--write", "slicer"], []):
+        assert main(["predict", str(tiny_run), str(images / "a.dcm"), "--out", str(out), *extra]) == 0
+        assert any(path.is_file() for path in out.glob("viewer/*/*")) == bool(extra)

@@ -9,7 +9,7 @@ import torch
 from ignite.engine import Engine, Events
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from monai_dbt import InputError, load_detector, read_volume
+from monai_dbt import InputError, io, load_detector, read_volume
 from monai_dbt.cli.main import main
 from monai_dbt.engines import ModelSelection, make_optimizer, make_recipe, make_scheduler, run_bundle, stored_network
 from monai_dbt.engines.resuming import ResumeHandler
@@ -177,3 +177,11 @@ def test_the_paper_recipe_is_the_paper():
 def test_flags_given_as_text_mean_what_they_say():
     recipe = make_recipe("default", flips="false", patience="none")
     assert recipe.inference.flips is False and recipe.patience is None
+
+
+def test_a_dataset_that_lost_its_projections_is_other_data(train, tiny_run, tiny_cohort, tmp_path):
+    shutil.copytree(tiny_run, tmp_path / "out")
+    folder = shutil.copytree(tiny_cohort, tmp_path / "data")
+    io.write_table(io.read_table(folder / "cases.csv", {}).drop(columns="projections"), folder / "cases.csv")
+    train(dataset_dir=folder)
+    assert (tmp_path / "out" / "earlier").exists()

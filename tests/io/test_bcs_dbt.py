@@ -110,6 +110,18 @@ def test_boxes_land_on_their_lesions_and_export_back(download, tmp_path, capsys)
     )
 
 
+def test_a_submission_that_lacks_a_case_says_so(download, tmp_path, capsys):
+    dataset = io.import_bcs_dbt(download).dataset
+    io.write_dataset(dataset, tmp_path / "set")
+    results = perfect_results(dataset)
+    normal = results.cases["case"][~results.cases["case"].isin(results.marks["case"])].index[0]
+    name = results.cases["case"][normal]
+    io.write_results(type(results)(results.marks, results.cases.drop(normal)), tmp_path / "results")
+    folders = [str(tmp_path / "set"), str(tmp_path / "results")]
+    assert main(["export", "dbtex", *folders, "--out", str(tmp_path / "s.csv")]) == 1
+    assert name in capsys.readouterr().err
+
+
 def test_the_challenges_centre_is_the_slice_of_best_focus(download, tmp_path):
     dataset = io.import_bcs_dbt(download).dataset
     results = perfect_results(dataset)

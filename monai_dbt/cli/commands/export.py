@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from monai_dbt import io
+    from monai_dbt.metrics.scope import name_some, scope_of
 
     dataset = io.read_dataset(args.dataset)
     if args.target == "coco":
@@ -31,6 +32,9 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"{args.out} is the name of a dataset's or results' own table. Choose another name.")
     results = io.read_results(args.results)
     print(f"Wrote {args.out}: {len(io.export_dbtex(dataset, results, args.out)):,} marks.")
-    for case, reason in results.failed[["case", "reason"]].to_numpy():
-        print(f"Case {case!r} failed, and the challenge will read that as nothing found: {reason}", file=sys.stderr)
-    return 1 if len(results.failed) else 0
+    names = scope_of(dataset, results)[0].cases["case"]
+    unanswered = names[~names.isin(results.cases.loc[results.cases["status"] == "ok", "case"])]
+    if len(unanswered):
+        cases = name_some(unanswered)
+        print(f"Failed, skipped or missing, which the challenge reads as nothing found: {cases}.", file=sys.stderr)
+    return 1 if len(unanswered) else 0

@@ -69,7 +69,7 @@ def map_scans(
     work: Callable[[Scan, pd.DataFrame], _Result], dataset: Dataset, settings: FeaturelessSettings, progress: str
 ) -> list[_Result]:
     """``work(scan, its lesions)`` for each labelled case. A case that cannot be read ends it, by name."""
-    labelled = dataset.select(dataset.cases.loc[dataset.cases["labelled"], "case"])
+    labelled = dataset.labelled()
     if not len(labelled):
         raise InputError(f"{progress} needs labelled cases, and {dataset.name!r} has none for it.")
     results = []
