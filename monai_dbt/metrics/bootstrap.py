@@ -80,12 +80,17 @@ def fraction_estimate(value: float, samples: np.ndarray, patients: int) -> Estim
     return Estimate(float(value), float(low), float(high))
 
 
-def paired_difference(value: float, samples: np.ndarray) -> Difference:
-    """The percentile interval and p-value of a difference, from its bootstrap samples."""
+def paired_difference(value: float, samples: np.ndarray, patients: int) -> Difference:
+    """The percentile interval and p-value of a difference, from its bootstrap samples.
+
+    A few ``patients`` with lesions can all favour one side by chance, which no redrawing of them shows. So p is never
+    below that chance, ``2 ** (1 - patients)``.
+    """
     samples = samples.round(12)  # equal figures reached by different sums are ties
     low, high = np.quantile(samples, [TAIL, 1 - TAIL])
     beyond = min((samples <= 0).sum(), (samples >= 0).sum())
-    return Difference(float(value), float(low), float(high), min(1.0, float(2 * (beyond + 1) / (len(samples) + 1))))
+    p = max(float(2 * (beyond + 1) / (len(samples) + 1)), 2.0 ** (1 - patients))
+    return Difference(float(value), float(low), float(high), min(p, 1.0))
 
 
 def holm(p_values: ArrayLike) -> np.ndarray:
@@ -131,12 +136,12 @@ def paired_bootstrap(
     if not samples:
         raise InputError("A paired difference needs bootstrap samples.")
     labels, first, second = np.asarray(labels), np.asarray(first), np.asarray(second)
-    value = statistic(labels, first) - statistic(labels, second)
+    value, patient = statistic(labels, first) - statistic(labels, second), _patient_numbers(patients, len(labels))
     drawn = [
         statistic(labels[rows], first[rows]) - statistic(labels[rows], second[rows])
-        for rows in _drawn_rows(labels, _patient_numbers(patients, len(labels)), samples, seed)
+        for rows in _drawn_rows(labels, patient, samples, seed)
     ]
-    return paired_difference(value, np.array(drawn))
+    return paired_difference(value, np.array(drawn), len(np.unique(patient[labels.astype(bool)])))
 
 
 def _patient_numbers(patients: ArrayLike | None, rows: int) -> np.ndarray:

@@ -28,10 +28,10 @@ class Comparison:
         ``p_holm`` allows for the number of results set against the reference.
         """
         (_, reference), *others = ((name, each.figures()) for name, each in self.evaluations.items())
-        rows = []
+        rows, patients = [], len(np.unique(next(iter(self.evaluations.values())).target_patient))
         for name, figures in others:
             for figure, (value, samples) in figures.items():
-                difference = paired_difference(value - reference[figure][0], samples - reference[figure][1])
+                difference = paired_difference(value - reference[figure][0], samples - reference[figure][1], patients)
                 rows.append({"name": name, "figure": figure, **asdict(difference)})
         table = pd.DataFrame(rows)
         return table.assign(p_holm=table.groupby("figure")["p"].transform(holm))

@@ -31,7 +31,7 @@ def test_copies_of_a_patient_add_no_confidence():
 
 
 def test_the_p_value_agrees_with_a_normal_test():
-    difference = paired_difference(0.2, np.random.default_rng(0).normal(0.2, 0.1, 50_000))
+    difference = paired_difference(0.2, np.random.default_rng(0).normal(0.2, 0.1, 50_000), patients=100)
     assert (difference.p, difference.low) == pytest.approx((2 * norm.sf(2), 0.2 - 0.196), abs=0.003)
 
 
@@ -43,3 +43,8 @@ def test_a_paired_test_tells_a_better_score_from_the_same_one():
 
 def test_holm_on_a_worked_example():
     assert holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
+
+
+def test_two_patients_who_agree_prove_nothing():
+    labels, better, worse = [1, 1, 0, 0], [4, 3, 2, 1], [1, 2, 3, 4]
+    assert paired_bootstrap(roc_area, labels, better, worse).p == 0.5  # As a sign test gives.
