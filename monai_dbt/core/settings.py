@@ -1,7 +1,5 @@
 """The base of every group of settings that users can change or that a model file stores."""
 
-import difflib
-from collections.abc import Iterable
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -25,11 +23,3 @@ class Settings(BaseModel):
                 for each in error.errors()[:5]
             )
             raise InputError("\n".join(problems)) from None
-
-
-def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
-    """The error for a name that is not among the known ones, with the nearest of them."""
-    known = sorted(known)
-    near = difflib.get_close_matches(str(name), known, n=1)
-    hint = f"Did you mean {near[0]!r}?" if near else f"Choose from {', '.join(known)}."
-    return InputError(f"Unknown {kind} {name!r}. {hint}")

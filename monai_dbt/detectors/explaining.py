@@ -12,18 +12,18 @@ from torch import Tensor
 from monai_dbt.core.boxes import boxes_from_table
 from monai_dbt.core.explanation import Explanation
 from monai_dbt.data.preparation import PreparedVolume
+from monai_dbt.detectors.looks import Look, network_input
 from monai_dbt.losses.detection import DenseOutput
 from monai_dbt.losses.overlap import boxes_around, paired_iou
 from monai_dbt.networks.base import DetectionNetwork
 from monai_dbt.networks.dense import DenseDetector
-from monai_dbt.transforms.canvas import pad_canvas
 
 
 def explain_mark(network: DetectionNetwork, volume: PreparedVolume, mark: Mapping[str, Any] | pd.Series) -> Explanation:
     """Explain the candidate that best combines score and overlap with a mark, on the mark's slice."""
     stored, canvas, device = int(mark["slice"]), volume.canvas, next(network.parameters()).device
     box = torch.from_numpy(canvas.to_canvas(boxes_from_table(pd.DataFrame([dict(mark)])))).to(device)
-    image = volume.tissue.normalise(pad_canvas(volume.stacks(volume.order.index(stored))[None], 0)).to(device)
+    image = network_input(volume, [Look(volume.order.index(stored))]).to(device)
 
     with torch.no_grad():
         features = network.eval().backbone(image)

@@ -154,10 +154,8 @@ class SlicewiseDetector(Detector):
     def _merge(self, rows: np.ndarray, looks: list[Look], volume: PreparedVolume) -> pd.DataFrame:
         """Marks on the slices of the prepared volume."""
         looks = looks * len(rows)
-        found, centres = (
-            self._candidates(np.concatenate(rows), looks, volume),
-            np.array([each.centre for each in looks]),
-        )
+        found = self._candidates(np.concatenate(rows), looks, volume)
+        centres = np.array([each.centre for each in looks])
         if self.inference.merge == "fusion":
             marks = fuse_in_depth(found.boxes, found.scores, found.looks, centres, volume.spacing[0])
         else:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from monai_dbt.core.settings import unknown_name
+from monai_dbt.core.errors import unknown_name
 
 BUNDLES = ("cunet", "featureless")
 

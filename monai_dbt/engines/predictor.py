@@ -11,10 +11,9 @@ from tqdm.auto import tqdm
 
 from monai_dbt import engines
 from monai_dbt.core.dataset import Case
-from monai_dbt.core.errors import InputError
+from monai_dbt.core.errors import InputError, unknown_name
 from monai_dbt.core.processes import rank
 from monai_dbt.core.results import Results
-from monai_dbt.core.settings import unknown_name
 from monai_dbt.detectors.base import Detector
 from monai_dbt.engines.outputs import OUTPUT_FORMATS, remove_outputs, write_outputs
 from monai_dbt.engines.prediction import predict_cases

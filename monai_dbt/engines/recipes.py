@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from monai_dbt.core.settings import Settings, unknown_name
+from monai_dbt.core.errors import unknown_name
+from monai_dbt.core.settings import Settings
 from monai_dbt.data.preparation import Preparation
 from monai_dbt.detectors.slicewise import Inference
 from monai_dbt.detectors.stored import NetworkModel

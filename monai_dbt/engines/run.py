@@ -11,10 +11,9 @@ from typing import Any
 
 from monai_dbt import data, io
 from monai_dbt.core.dataset import Dataset
-from monai_dbt.core.errors import InputError
+from monai_dbt.core.errors import InputError, unknown_name
 from monai_dbt.core.files import PathLike, write_json
 from monai_dbt.core.fingerprint import fingerprint
-from monai_dbt.core.settings import unknown_name
 from monai_dbt.core.splits import Splits, make_splits
 from monai_dbt.detectors.loading import load_detector
 from monai_dbt.engines.distributed import gather, on_first
@@ -104,8 +103,9 @@ class TrainingRun:
         if not record.exists() or json.loads(record.read_bytes()) != identity:
             move_aside(self.output_dir, self.models_dir, self.eval_dir, self.output_dir / "splits.csv", self.state_dir)
             write_json(record, identity)
-        io.write_table(self.splits.table(), self.output_dir / "splits.csv")
-        parts = self.splits.table()["split"].value_counts(sort=False)
+        table = self.splits.table()
+        io.write_table(table, self.output_dir / "splits.csv")
+        parts = table["split"].value_counts(sort=False)
         logger.info(f"Cases: {', '.join(f'{count:,} {name}' for name, count in parts.items())}.")
         return self.dataset
 

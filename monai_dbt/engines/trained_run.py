@@ -9,9 +9,8 @@ import pandas as pd
 
 from monai_dbt import io
 from monai_dbt.core.dataset import Case, Dataset
-from monai_dbt.core.errors import InputError
+from monai_dbt.core.errors import InputError, unknown_name
 from monai_dbt.core.files import PathLike
-from monai_dbt.core.settings import unknown_name
 from monai_dbt.detectors.base import Detector
 from monai_dbt.detectors.loading import load_detector
 from monai_dbt.engines.distributed import on_first

@@ -14,8 +14,7 @@ from typing import Any
 
 from monai.bundle import ConfigParser, ConfigWorkflow
 
-from monai_dbt.core.errors import InputError
-from monai_dbt.core.settings import unknown_name
+from monai_dbt.core.errors import InputError, unknown_name
 
 
 def bundle_root() -> str:
@@ -43,10 +42,8 @@ def check_overrides(config_name: str) -> None:
         raise InputError(f"""Give several files as one list: --config_file "['{config_name}','{workflow.init_id}']".""")
     own_file, given = workflow.config_root_path / config_name, config_values()
     if own_file.is_file():
-        known, text = (
-            {*ConfigParser.load_config_file(own_file), "_meta_", "initialize", "finalize"},
-            json.dumps(given, default=str),
-        )
+        known = {*ConfigParser.load_config_file(own_file), "_meta_", "initialize", "finalize"}
+        text = json.dumps(given, default=str)
         for name in given:
             if name not in known and f"@{name}" not in text and f"%{name}" not in text and name != workflow.run_id:
                 raise unknown_name("override", f"--{name}", (f"--{each}" for each in known))

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from monai_dbt.core.settings import Settings, unknown_name
+from monai_dbt.core.errors import unknown_name
+from monai_dbt.core.settings import Settings
 
 STRIDES = (8, 16, 32)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from monai_dbt.core.boxes import boxes_to_columns
+from monai_dbt.core.boxes import box_areas, boxes_to_columns
 from monai_dbt.core.geometry import Grid
 from monai_dbt.io.source import VolumeSource
 
@@ -38,7 +38,7 @@ class Candidates(NamedTuple):
         (slices, rows, columns), (step, *pixel) = source.shape, source.spacing
         stored = (self.boxes / np.tile(pixel, 2)).clip(0, (rows, columns) * 2).round(2)
         focus = np.array(source.order)[(self.depths / step).astype(int).clip(0, slices - 1)]
-        reach = (np.sqrt((self.boxes[:, 2:] - self.boxes[:, :2]).prod(axis=1)) / 2 / step).astype(int)
+        reach = (np.sqrt(box_areas(self.boxes)) / 2 / step).astype(int)
         first, last = np.maximum(focus - reach, 0), np.minimum(focus + reach, slices - 1)
         depth = {"slice": focus, "z": first, "depth": last - first + 1}
         scores = {name: column.astype(float) for name, column in {"score": self.scores, **self.cues}.items()}

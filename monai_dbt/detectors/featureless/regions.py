@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage, stats
 
-from monai_dbt.core.boxes import box_centres
+from monai_dbt.core.boxes import box_areas, box_centres
 from monai_dbt.detectors.featureless.planes import Planes, resize
 from monai_dbt.detectors.featureless.settings import StageTwo
 from monai_dbt.metrics.information import MAX_BINS, bin_regions
@@ -20,7 +20,7 @@ def cut_regions(slices: Planes, boxes: np.ndarray, places: np.ndarray, settings:
     mirrored, and a slab ends at the first or last slice.
     """
     (step, *pixel), corner = slices.grid.spacing, np.array(slices.grid.corner[1:])
-    in_proportion = (_REGION_PER_MARK * np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(axis=1))).clip(*_SIDES_MM)
+    in_proportion = (_REGION_PER_MARK * np.sqrt(box_areas(boxes))).clip(*_SIDES_MM)
     sides = in_proportion if settings.region_mm is None else np.full(len(boxes), settings.region_mm)
     reach = int(settings.slab_mm / 2 / step)
     regions = np.empty((len(boxes), settings.pixels, settings.pixels), np.float32)

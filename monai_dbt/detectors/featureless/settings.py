@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from monai_dbt.core.dataset import Case
-from monai_dbt.core.settings import Settings, unknown_name
+from monai_dbt.core.errors import unknown_name
+from monai_dbt.core.settings import Settings
 from monai_dbt.detectors.featureless.components import AreaRule
 from monai_dbt.detectors.featureless.thresholding import ThresholdRule
 

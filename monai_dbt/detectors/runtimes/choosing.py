@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from monai_dbt.core.errors import InputError
-from monai_dbt.core.settings import unknown_name
+from monai_dbt.core.errors import InputError, unknown_name
 from monai_dbt.data.preparation import PreparedVolume
 from monai_dbt.detectors.looks import Look, input_size
 from monai_dbt.detectors.runtimes.base import Runtime
