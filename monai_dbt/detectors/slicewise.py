@@ -32,9 +32,10 @@ REFINED_MARKS = 4  # How many of a coarse pass's best marks get a closer look.
 class Inference(Settings):
     """How a volume is looked at and the boxes are merged. The defaults are the paper's."""
 
-    merge: Literal["runs", "fusion"] = "runs"  #: ``merge_runs`` or ``fuse_in_depth``; the next two need fusion
+    merge: Literal["runs", "fusion"] = "runs"  #: ``merge_runs`` or ``fuse_in_depth``; the next three need fusion
     flips: bool = False  #: average over the four flips: in turn from slice to slice, or all four in a thin volume
     step_mm: float = Field(0.0, ge=0, le=10)  #: between the slices that are looked at; 0 takes every one
+    peak_share: float = Field(0.6, gt=0, lt=1)  #: see ``fuse_in_depth``
     min_score: float = Field(0.05, gt=0, lt=1)
 
 
@@ -157,7 +158,8 @@ class SlicewiseDetector(Detector):
         found = self._candidates(np.concatenate(rows), looks, volume)
         centres = np.array([each.centre for each in looks])
         if self.inference.merge == "fusion":
-            marks = fuse_in_depth(found.boxes, found.scores, found.looks, centres, volume.spacing[0])
+            slice_mm, share = volume.spacing[0], self.inference.peak_share
+            marks = fuse_in_depth(found.boxes, found.scores, found.looks, centres, slice_mm, peak_share=share)
         else:
             each = [np.flatnonzero(found.looks == look) for look in range(len(looks))]
             kept = np.concatenate([own[suppress(found.boxes[own], found.scores[own])] for own in each])

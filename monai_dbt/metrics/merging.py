@@ -64,13 +64,15 @@ def fuse_in_depth(
     support_mm: float = 2.5,
     echo_mm: float = 30.0,
     most: int = 50,
+    peak_share: float = 0.6,
 ) -> pd.DataFrame:
     """Score each finding by its support in nearby looks, and absorb its echoes in other slices.
 
     A look is one pass of a network over one slice; a slice has several where flips or models are averaged. Box ``i``
     comes from look ``looks[i]``, which saw slice ``look_slices[looks[i]]``. The best box left gathers those that
     overlap it within ``echo_mm``. Each look votes with its best score among them, or 0. The mark's score is the peak
-    of the votes averaged over depth (a Gaussian of ``support_mm``), and its slice the centre of that peak.
+    of the votes averaged over depth (a Gaussian of ``support_mm``), and its slice the centre of the stretch above
+    ``peak_share`` of that peak. A higher share is less drawn aside by echoes, which are seldom even on both sides.
     """
     look_slices = np.asarray(look_slices)
     depths = np.arange(look_slices.max(initial=0) + 1)
@@ -89,7 +91,8 @@ def fuse_in_depth(
         votes = np.zeros(len(look_slices))
         np.maximum.at(votes, looks[members], scores[members])
         support = kernel @ votes
-        first, last, centre = _peak(support)
+        first, last, _ = _peak(support, 0.6)
+        *_, centre = _peak(support, peak_share)
         alike = members[box_iou(boxes[best], boxes[members]) > 0.5]
         box = (
             np.average(boxes[alike], axis=0, weights=(scores[alike] / scores[best]) ** 4) if len(alike) else boxes[best]
@@ -98,9 +101,9 @@ def fuse_in_depth(
     return _table(marks)
 
 
-def _peak(profile: np.ndarray) -> tuple[int, int, int]:
-    """The first, last and central index of the stretch around the maximum that stays above 60% of it."""
-    top, excess = profile.argmax(), profile - 0.6 * profile.max()
+def _peak(profile: np.ndarray, share: float) -> tuple[int, int, int]:
+    """The first, last and central index of the stretch around the maximum that stays above ``share`` of it."""
+    top, excess = profile.argmax(), profile - share * profile.max()
     low = np.flatnonzero(excess < 0)
     first, last = low[low < top].max(initial=-1) + 1, low[low > top].min(initial=len(profile)) - 1
     return first, last, round(np.average(np.arange(first, last + 1), weights=excess[first : last + 1] + 1e-12))

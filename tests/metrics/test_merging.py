@@ -63,6 +63,12 @@ def test_fusion_prefers_support_to_a_lone_high_score_and_absorbs_echoes():
     assert marks[["z", "depth"]].iloc[0].tolist() == [9, 13]
 
 
+def test_echoes_on_one_side_lengthen_a_mark_and_do_not_move_it():
+    rows = [(10, 10, 30, 30, 0.8 if 11 <= z <= 19 else 0.6, z) for z in range(5, 40)]
+    (mark,) = fuse_in_depth(*columns(rows), look_slices=range(50), peak_share=0.85).itertuples()
+    assert mark.slice == 15 and mark.depth > 25
+
+
 def test_masses_far_apart_in_depth_stay_two():
     rows = [(10, 10, 30, 30, 0.7, z) for z in (*range(3, 10), *range(50, 57))]
     assert sorted(fuse_in_depth(*columns(rows), look_slices=range(60))["slice"]) == [6, 53]
