@@ -55,6 +55,7 @@ _IMPROVED = {
     "context_mm": 4.0,
     "merge": "fusion",
     "flips": True,
+    "peak_share": 0.85,
     "zoom": 1.5,
     "degrees": 30.0,
     "transpose": True,
@@ -75,9 +76,10 @@ RECIPES: dict[str, dict[str, Any]] = {
     | {"learning_rate": 3e-4, "warmup_steps": 300, "epoch_length": 200, "max_epochs": 30}
     | {"val_interval": 2, "patience": 6},
     "compact": _IMPROVED
-    | {"backbone": "resnet18.a1_in1k", "channels": 64, "tower_depth": 2}
-    | {"size": (640, 512), "pixel_mm": 0.5, "crop": 160, "batch_size": 8, "step_mm": 2.0}
-    | {"warmup_steps": 60, "epoch_length": 100, "max_epochs": 10, "val_interval": 5, "patience": None},
+    | {"backbone": "convnext_atto.d2_in1k", "channels": 64, "tower_depth": 2}
+    | {"size": (768, 640), "pixel_mm": 0.4, "crop": 192, "batch_size": 4, "step_mm": 2.0}
+    | {"learning_rate": 7e-4, "backbone_rate": 0.2, "warmup_steps": 60}
+    | {"epoch_length": 150, "max_epochs": 10, "val_interval": 10, "patience": None},
 }
 _PARTS: dict[str, type[Settings]] = {"network": NetworkSpec, "preparation": Preparation, "inference": Inference}
 
