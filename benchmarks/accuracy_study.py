@@ -19,7 +19,7 @@ from pathlib import Path
 import pandas as pd
 from timed_training import Prediction, Training, predict, step_seconds, train
 
-from monai_dbt import data, engines, io
+from monai_dbt import data, engines, io, metrics
 from monai_dbt.core import Results
 from monai_dbt.core.files import write_text
 from monai_dbt.core.folds import fold_numbers
@@ -41,6 +41,15 @@ ARCHITECTURES = {name: {"architecture": name, "top_down": False} for name in RIV
 BOUNDARIES = {name: {"architecture": name} for name in ("gfl", "gfl_ubm")}
 BOUNDARIES |= {f"cunet, k = {bins}": {"bins": bins, "top_down": False} for bins in (4, 16, 32)}
 TOP_DOWN = {"cunet with a top-down path": {}}
+# The difference of each pair tests one claim.
+PAIRS = [
+    ("fcos", "fcos_cafpn"),
+    ("fcos_cafpn", "fcos_cafpn_bdpm"),
+    ("fcos_cafpn_bdpm", "cunet"),
+    ("gfl", "gfl_ubm"),
+    *(("cunet", name) for name in (*list(BOUNDARIES)[2:], *TOP_DOWN, "retinanet", "faster_rcnn")),
+    ("a fifth of the time", "a fifth, from a mammogram model"),
+]
 
 FILM = {"pixel_mm": 0.18}  # The files state no spacing, so this shrinks them to 444 pixels.
 COHORTS = {
@@ -69,7 +78,7 @@ def variants(folds: list[Training], rows: dict[str, dict], **inference) -> Table
     }
 
 
-def recipes(folds: list[Training], elsewhere: Path | None = None) -> Table:
+def recipes(folds: list[Training]) -> Table:
     """The paper's way and ours, each for the recipe's whole time, and what lies between."""
     paper = [the_papers_way(each) for each in folds]
     rows = {
@@ -78,38 +87,45 @@ def recipes(folds: list[Training], elsewhere: Path | None = None) -> Table:
         "compact, a fifth of the time": ([replace(each, time=FIFTH) for each in folds], {}),
         "compact": (folds, {}),
     }
-    return {name: [Prediction(each, changes, elsewhere) for each in runs] for name, (runs, changes) in rows.items()}
+    return {name: [Prediction(each, changes) for each in runs] for name, (runs, changes) in rows.items()}
 
 
 def slice_tables(slices: Path, mammograms: Path | None) -> dict[str, Table]:
     folds = [Training(slices, fold) for fold in fold_numbers(io.read_dataset(slices))]
-    parts = variants(folds, {"compact": {}, "ResNet-18": {"backbone": "resnet18.a1_in1k"}})
-    parts |= variants(folds, {"no flips": {}}, flips=False)
+    parts = {"compact": [Prediction(each) for each in folds]}
+    parts["without flips"] = [Prediction(each, {"flips": False}) for each in folds]
+    parts |= variants(folds, {"a fifth of the time": {}})
     if mammograms:
-        start = Training(mammograms, 0, changes=FILM)
-        parts["from mammograms"] = [Prediction(replace(each, time=FIFTH, init_from=start)) for each in folds]
+        tuned = [replace(each, time=FIFTH, init_from=Training(mammograms, 0, changes=FILM)) for each in folds]
+        parts["a fifth, from a mammogram model"] = [Prediction(each) for each in tuned]
+        parts["compact and that, as an ensemble"] = [
+            Prediction(a, partner=b) for a, b in zip(folds, tuned, strict=True)
+        ]
     return {"recipes": recipes(folds), "architectures": variants(folds, ARCHITECTURES | TOP_DOWN), "parts": parts}
 
 
 def film_tables(mammograms: Path) -> dict[str, Table]:
-    fold = [Training(mammograms, 0, changes=FILM)]
-    parts = {"compact": {}, "the paper's samples": from_paper(*SAMPLING), "the paper's SGD": from_paper(*OPTIMISER)}
-    return {
-        "architectures": variants(fold, ARCHITECTURES | TOP_DOWN, flips=False),
-        "parts": variants(fold, parts, flips=False),
-    }
+    """The architectures that real slices leave close together."""
+    close = {name: changes for name, changes in (ARCHITECTURES | TOP_DOWN).items() if name != "retinanet"}
+    return {"architectures": variants([Training(mammograms, 0, changes=FILM)], close, flips=False)}
 
 
 def volume_tables(cohort: Path) -> dict[str, Table]:
     split = [Training(cohort)]
-    architectures = variants(split, ARCHITECTURES | BOUNDARIES | TOP_DOWN, step_mm=3.0)
+    architectures = variants(split, ARCHITECTURES | BOUNDARIES | TOP_DOWN, step_mm=4.0)
     return {"recipes": recipes(split), "architectures": architectures}
+
+
+def transfer_tables(cohort: Path, other: Path) -> dict[str, Table]:
+    """The paper's way and ours, trained on one system's volumes and scored on another's."""
+    first, *_, last = recipes([Training(cohort)]).items()
+    return {"recipes": {name: [replace(each, elsewhere=other) for each in row] for name, row in (first, last)}}
 
 
 def carry_out(table: Table, out: Path, workers: int) -> None:
     """Trials, training and prediction, each in processes of one thread."""
     predictions = [each for row in table.values() for each in row]
-    trainings = [each.training for each in predictions]
+    trainings = [run for each in predictions for run in (each.training, each.partner) if run]
     starts = [each.init_from for each in trainings if each.init_from]
     trials = [kind for each in starts + trainings for kind in (replace(each, changes={}), each)]
 
@@ -123,26 +139,34 @@ def carry_out(table: Table, out: Path, workers: int) -> None:
         each_once(predict, {each.folder(out): each for each in predictions})
 
 
+def pooled(predictions: list[Prediction], out: Path) -> Results:
+    folds = [io.read_results(each.folder(out)) for each in predictions]
+    marks, cases = ([getattr(each, part) for each in folds] for part in ("marks", "cases"))
+    return Results(pd.concat(marks, ignore_index=True), pd.concat(cases, ignore_index=True), folds[0].about)
+
+
+def differences(comparison: metrics.Comparison) -> dict[str, str]:
+    """Each row's mean sensitivity minus the reference's, and Holm's p, as two cells."""
+    rows = comparison.differences().query("figure == 'mean_sensitivity'").to_dict("records")
+    return {row["name"]: "{value:+.2f} ({low:+.2f} to {high:+.2f}) | {p_holm:.3f}".format(**row) for row in rows}
+
+
 def write_table(table: Table, dataset: Path, scoring: dict, out: Path, name: str) -> None:
-    """The paired comparison of the folds' pooled marks, and ``table.md`` with each row's cost and difference."""
-    results = {}
-    for row, predictions in table.items():
-        folds = [io.read_results(each.folder(out)) for each in predictions]
-        marks, cases = (
-            pd.concat([getattr(each, part) for each in folds], ignore_index=True) for part in ("marks", "cases")
-        )
-        results[row] = Results(marks, cases, folds[0].about)
+    """The comparison of the folds' pooled marks, and ``table.md`` with each row's cost and the paired differences."""
+    results = {row: pooled(predictions, out) for row, predictions in table.items()}
     comparison = engines.write_comparison(io.read_dataset(dataset), results, out / name, **scoring)
-    differences = comparison.differences().query("figure == 'mean_sensitivity'").set_index("name")
+    evaluations, changes = comparison.evaluations, differences(comparison)
 
     lines = ["| | Steps | Seconds | Mean sensitivity | Difference | p |", "|---|---|---|---|---|---|"]
-    for row, evaluation in comparison.evaluations.items():
+    for row, evaluation in evaluations.items():
         cost = pd.DataFrame([train(each.training, out) for each in table[row]]).mean()
         mean = "{value:.2f} ({low:.2f} to {high:.2f})".format(**vars(evaluation.estimates()["mean_sensitivity"]))
-        change = " | "
-        if row in differences.index:
-            change = "{value:+.2f} ({low:+.2f} to {high:+.2f}) | {p_holm:.3f}".format(**differences.loc[row])
-        lines.append(f"| {row} | {cost['steps']:,.0f} | {cost['seconds']:.0f} | {mean} | {change} |")
+        lines.append(f"| {row} | {cost['steps']:,.0f} | {cost['seconds']:.0f} | {mean} | {changes.get(row, '|')} |")
+    if pairs := [pair for pair in PAIRS if set(pair) <= set(table)]:
+        lines += ["", "| From | To | Difference | p |", "|---|---|---|---|"]
+    for before, after in pairs:
+        change = differences(metrics.Comparison({row: evaluations[row] for row in (before, after)}))
+        lines.append(f"| {before} | {after} | {change[after]} |")
     write_text(out / name / "table.md", "\n".join(lines) + "\n")
     print(name, *lines, "", sep="\n", flush=True)
 
@@ -161,7 +185,7 @@ def main() -> None:
         *([("slices", args.slices, ON_SLICES, slice_tables(args.slices, args.mammograms))] if args.slices else []),
         *([("mammograms", args.mammograms, ON_FILM, film_tables(args.mammograms))] if args.mammograms else []),
         ("volumes", hologic, ON_VOLUMES, volume_tables(hologic)),
-        ("siemens", siemens, ON_VOLUMES, {"recipes": recipes([Training(hologic)], elsewhere=siemens)}),
+        ("siemens", siemens, ON_VOLUMES, transfer_tables(hologic, siemens)),
     ]
     os.environ["OMP_NUM_THREADS"] = "1"
     for group, dataset, scoring, tables in groups:

@@ -55,10 +55,14 @@ class Prediction:
     training: Training
     inference: dict = field(default_factory=dict)  #: changes to the recipe's
     elsewhere: Path | None = None
+    partner: Training | None = None  #: of the same cases and pixels, to make an ensemble
 
     def folder(self, out: Path) -> Path:
         inference = engines.make_recipe("compact", **self.inference).inference.model_dump()
-        return self.training.folder(out) / fingerprint([inference, self.elsewhere and self.elsewhere.name])[:12]
+        partner = [str(self.partner.folder(Path()))] if self.partner else []
+        return (
+            self.training.folder(out) / fingerprint([inference, self.elsewhere and self.elsewhere.name, *partner])[:12]
+        )
 
 
 def step_seconds(training: Training, out: Path) -> float:
@@ -88,11 +92,13 @@ def predict(prediction: Prediction, out: Path) -> None:
     folder, training, elsewhere = prediction.folder(out), prediction.training, prediction.elsewhere
     if (folder / "cases.csv").exists() and not (folder / ".progress").exists():
         return
-    config = _config(training, out, weights="random")
-    network, cache = _with_weights(config, training, out), config.get_parsed_content("cache")
+    members = filter(None, (training, prediction.partner))
+    networks = [_with_weights(_config(each, out, weights="random"), each, out) for each in members]
+    config = _config(training, out)
+    cache = config.get_parsed_content("cache")
     cases = io.read_dataset(elsewhere) if elsewhere else config.get_parsed_content("job").splits.scored
     inference = engines.make_recipe("compact", **prediction.inference).inference
-    detector = SlicewiseDetector(network.eval(), cache.preparation, inference, cache)
+    detector = SlicewiseDetector(networks, cache.preparation, inference, cache)
     engines.require_no_failures(engines.predict_cases(detector, list(cases), folder), folder)
 
 
