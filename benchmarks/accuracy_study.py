@@ -25,6 +25,8 @@ from monai_dbt.core.files import write_text
 from monai_dbt.core.folds import fold_numbers
 from monai_dbt.core.threads import thread_budget
 from monai_dbt.data.cohort_settings import COHORT_PRESETS
+from monai_dbt.engines.cross_validation import pool_results
+from monai_dbt.metrics.evaluation import SLICE_FPS, VOLUME_FPS
 
 Table = dict[str, list[Prediction]]  # Each row has a prediction for every fold. The first row is the reference.
 
@@ -38,8 +40,8 @@ FIFTH = 0.2
 RIVALS = ("fcos", "fcos_cafpn", "fcos_cafpn_bdpm", "cunet", "retinanet", "faster_rcnn")
 # The paper's CA-FPN has no top-down path, and the other architectures always have one.
 ARCHITECTURES = {name: {"architecture": name, "top_down": False} for name in RIVALS}
-BOUNDARIES = {name: {"architecture": name} for name in ("gfl", "gfl_ubm")}
-BOUNDARIES |= {f"cunet, k = {bins}": {"bins": bins, "top_down": False} for bins in (4, 16, 32)}
+GFL = {name: {"architecture": name} for name in ("gfl", "gfl_ubm")}
+BINS = {f"cunet, k = {bins}": {"bins": bins, "top_down": False} for bins in (4, 16, 32)}
 TOP_DOWN = {"cunet with a top-down path": {}}
 # The difference of each pair tests one claim.
 PAIRS = [
@@ -47,7 +49,7 @@ PAIRS = [
     ("fcos_cafpn", "fcos_cafpn_bdpm"),
     ("fcos_cafpn_bdpm", "cunet"),
     ("gfl", "gfl_ubm"),
-    *(("cunet", name) for name in (*list(BOUNDARIES)[2:], *TOP_DOWN, "retinanet", "faster_rcnn")),
+    *(("cunet", name) for name in (*BINS, *TOP_DOWN, "retinanet", "faster_rcnn")),
     ("a fifth of the time", "a fifth, from a mammogram model"),
 ]
 
@@ -56,8 +58,8 @@ COHORTS = {
     "hologic": {"cases": 240, "seed": 1, "settings": replace(COHORT_PRESETS["hard"], split_shares=(0.6, 0, 0.4))},
     "siemens": {"cases": 48, "seed": 2, "settings": replace(COHORT_PRESETS["hard"], split_shares=(0, 0, 1))},
 }
-ON_SLICES, ON_FILM = ({"rule": rule, "fps": (0.25, 0.5, 1, 2)} for rule in ("dbtex", "centre"))
-ON_VOLUMES = {"rule": "centre", "fps": (1, 2, 3, 4)}
+ON_SLICES, ON_FILM = ({"rule": rule, "fps": SLICE_FPS} for rule in ("dbtex", "centre"))
+ON_VOLUMES = {"rule": "centre", "fps": VOLUME_FPS}
 
 
 def from_paper(*names: str) -> dict:
@@ -112,7 +114,7 @@ def film_tables(mammograms: Path) -> dict[str, Table]:
 
 def volume_tables(cohort: Path) -> dict[str, Table]:
     split = [Training(cohort)]
-    architectures = variants(split, ARCHITECTURES | BOUNDARIES | TOP_DOWN, step_mm=4.0)
+    architectures = variants(split, ARCHITECTURES | GFL | BINS | TOP_DOWN, step_mm=4.0)
     return {"recipes": recipes(split), "architectures": architectures}
 
 
@@ -141,8 +143,7 @@ def carry_out(table: Table, out: Path, workers: int) -> None:
 
 def pooled(predictions: list[Prediction], out: Path) -> Results:
     folds = [io.read_results(each.folder(out)) for each in predictions]
-    marks, cases = ([getattr(each, part) for each in folds] for part in ("marks", "cases"))
-    return Results(pd.concat(marks, ignore_index=True), pd.concat(cases, ignore_index=True), folds[0].about)
+    return pool_results(folds, folds[0].about)
 
 
 def differences(comparison: metrics.Comparison) -> dict[str, str]:

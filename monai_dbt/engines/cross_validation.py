@@ -75,6 +75,15 @@ def cross_validate(
         return _write_folds(dataset, results, out, by, **options)
 
 
+def pool_results(folds: Sequence[Results], about: dict[str, Any]) -> Results:
+    """The marks and cases of all folds as one result."""
+    return Results(
+        pd.concat([each.marks for each in folds], ignore_index=True),
+        pd.concat([each.cases for each in folds], ignore_index=True),
+        about,
+    )
+
+
 def _write_folds(
     dataset: Dataset, results: Mapping[int, Results], out: Path, by: Sequence[str] = (), **options: Any
 ) -> Evaluation:
@@ -82,9 +91,8 @@ def _write_folds(
     dataset, options = with_header_facts(dataset, *results.values()), {"fps": VOLUME_FPS, **options}
     first = next(iter(results.values())).about
     about = {name: first[name] for name in ("model", "version") if name in first} | {"data": dataset.name}
-    pooled = Results(
-        pd.concat([each.marks for each in results.values()], ignore_index=True),
-        pd.concat([each.cases for each in results.values()], ignore_index=True),
+    pooled = pool_results(
+        list(results.values()),
         about | {"split": f"{len(results)}-fold cross-validation", "notes": [*first.get("notes", []), _POOLED]},
     )
     io.write_results(pooled, out / "pooled")
