@@ -17,17 +17,20 @@ validation:
   omitted_files: warn
 nav:
   - index.md
-  - data.md
-  - training.md
-  - prediction.md
-  - evaluation.md
-  - viewers.md
-  - sharing.md
-  - methods.md
-  - featureless.md
-  - simulator.md
-  - accuracy.md
-  - speed.md
-  - limits.md
-  - architecture.md
-  - api.md
+  - Concepts:
+      - concepts/methods.md
+      - concepts/featureless.md
+      - concepts/simulator.md
+      - concepts/architecture.md
+      - concepts/limits.md
+  - How-to:
+      - how-to/data.md
+      - how-to/training.md
+      - how-to/prediction.md
+      - how-to/evaluation.md
+      - how-to/viewers.md
+      - how-to/sharing.md
+  - Reference:
+      - reference/accuracy.md
+      - reference/speed.md
+      - reference/api.md

@@ -1,4 +1,4 @@
-"""Trains architectures and recipes for equal processor time, and writes the tables of docs/accuracy.md.
+"""Trains architectures and recipes for equal processor time, and writes the tables of docs/reference/accuracy.md.
 
     python benchmarks/accuracy_study.py OUT --slices DIR --mammograms DIR
 
@@ -22,10 +22,10 @@ from timed_training import Prediction, Training, predict, step_seconds, train
 from monai_dbt import data, engines, io, metrics
 from monai_dbt.core import Results
 from monai_dbt.core.files import write_text
-from monai_dbt.core.folds import fold_numbers
-from monai_dbt.core.threads import thread_budget
-from monai_dbt.data.cohort_settings import COHORT_PRESETS
-from monai_dbt.engines.cross_validation import pool_results
+from monai_dbt.core.parallel import thread_budget
+from monai_dbt.core.splits import fold_numbers
+from monai_dbt.data.simulation.settings import COHORT_PRESETS
+from monai_dbt.engines.workflows.cross_validation import pool_results
 from monai_dbt.metrics.evaluation import SLICE_FPS, VOLUME_FPS
 
 Table = dict[str, list[Prediction]]  # Each row has a prediction for every fold. The first row is the reference.

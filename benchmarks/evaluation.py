@@ -22,7 +22,7 @@ from simulated_marks import SLICES, simulate_marks
 
 from monai_dbt import io
 from monai_dbt.cli.main import main
-from monai_dbt.io import dbtex
+from monai_dbt.io.exchange import dbtex
 from monai_dbt.metrics import compare, dbm_test, dbtex_score, evaluate, summarise
 from monai_dbt.metrics.areas import area_estimates
 

@@ -22,7 +22,7 @@ from monai_dbt import data, engines, io, load_detector
 from monai_dbt.core import Case, Volume, Window
 from monai_dbt.detectors import choose_device
 from monai_dbt.detectors.devices import reduced_precision
-from monai_dbt.detectors.looks import best_candidates, network_input, plan_looks
+from monai_dbt.detectors.slicewise.plan import best_candidates, network_input, plan_looks
 
 
 class Check:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 from sklearn.metrics import mutual_info_score
 
-from monai_dbt.core.threads import thread_budget
+from monai_dbt.core.parallel import thread_budget
 from monai_dbt.metrics.information import bin_regions, mutual_information
 
 BINS, SIDE, QUERIES, REFERENCES = 64, 256, 8, 1500  # the paper's sizes

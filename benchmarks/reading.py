@@ -18,10 +18,10 @@ import numpy as np
 import pydicom.pixels
 from clinical_volume import write_clinical_volume
 
-from monai_dbt.core.threads import thread_budget
-from monai_dbt.io.datasets import read_dataset
-from monai_dbt.io.finding import find_cases
-from monai_dbt.io.soundness import require_sound
+from monai_dbt.core.parallel import thread_budget
+from monai_dbt.io.discovery import find_cases
+from monai_dbt.io.folders.dataset import read_dataset
+from monai_dbt.io.folders.validation import require_sound
 from monai_dbt.io.volumes import open_volume
 
 READERS: dict[str, Callable[[Path], np.ndarray]] = {

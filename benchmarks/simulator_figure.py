@@ -1,4 +1,4 @@
-"""Draws the picture in docs/simulator.md: python benchmarks/simulator_figure.py docs/images/simulator.jpg"""
+"""Draws the picture in docs/concepts/simulator.md: python benchmarks/simulator_figure.py docs/images/simulator.jpg"""
 
 import sys
 from dataclasses import replace

@@ -26,8 +26,8 @@ from speed_inputs import python_process, timed, write_copies, write_untrained_mo
 import monai_dbt
 from monai_dbt import data, engines, io, metrics
 from monai_dbt.core import Case
-from monai_dbt.detectors.looks import plan_looks
-from monai_dbt.engines.bundles import bundle_folder
+from monai_dbt.detectors.slicewise.plan import plan_looks
+from monai_dbt.engines.workflows.bundles import bundle_folder
 
 PARTS = ("plain", "clinical", "stages", "small", "training")
 FEW = (6, *SHAPE[1:])

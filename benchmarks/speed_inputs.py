@@ -36,7 +36,7 @@ def python_process(*arguments: object) -> tuple[float, float]:
 
 def write_untrained_model(folder: Path, recipe: str, **changes: Any) -> Path:
     """As fast as a trained one, but for the merging: every location scores above the threshold."""
-    from monai_dbt.detectors.model_file import write_model
+    from monai_dbt.detectors.store import write_model
     from monai_dbt.engines import initial_network, make_recipe
 
     settings = make_recipe(recipe, **changes)

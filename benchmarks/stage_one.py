@@ -15,7 +15,7 @@ from scipy.signal import fftconvolve
 
 from monai_dbt.core.boxes import box_centres
 from monai_dbt.core.geometry import SYSTEMS, Grid, Projections
-from monai_dbt.core.threads import map_in_threads, thread_budget
+from monai_dbt.core.parallel import map_in_threads, thread_budget
 from monai_dbt.detectors import featureless
 from monai_dbt.physics import Breast, reconstruct, scan_breast, shift_and_add
 from monai_dbt.physics.fbp import equalise_thickness

@@ -14,10 +14,9 @@ from ignite.engine import Events
 from monai.bundle import ConfigParser
 
 from monai_dbt import engines, io
-from monai_dbt.core.files import atomic_path, write_json
-from monai_dbt.core.fingerprint import fingerprint
+from monai_dbt.core.files import atomic_path, fingerprint, write_json
 from monai_dbt.detectors import SlicewiseDetector
-from monai_dbt.engines.bundles import bundle_folder
+from monai_dbt.engines.workflows.bundles import bundle_folder
 
 COMPACT = engines.make_recipe("compact")
 EPOCHS = 3  # The paper's schedule drops after two thirds of them.

@@ -7,7 +7,7 @@ import pandas as pd
 
 from monai_dbt import io
 from monai_dbt.core import Dataset, Results
-from monai_dbt.core.explanation import Explanation
+from monai_dbt.core.results import Explanation
 
 BOX = ["case", "x", "y", "width", "height", "slice"]
 SHAPE = (20, 150, 110)

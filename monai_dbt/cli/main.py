@@ -1,37 +1,42 @@
 """Parses the command line, runs a subcommand and turns a user's mistake into a short message."""
 
 import argparse
-import importlib
+import inspect
 import logging
-import pkgutil
 import sys
 from collections.abc import Sequence
 
 from monai_dbt import __version__
-from monai_dbt.cli import commands
-from monai_dbt.core.errors import InputError
-from monai_dbt.engines.failures import FailedCasesError
+from monai_dbt.cli import data, exchange, featureless, prediction, scoring, sharing, training
+from monai_dbt.core.errors import FailedCasesError, InputError
+
+# Each command is a function that adds its arguments and one that runs it, whose docstring is the help. The second
+# imports the library itself, so that ``--help`` answers at once.
+COMMANDS = {
+    name: command
+    for group in (data, exchange, training, prediction, scoring, sharing, featureless)
+    for name, command in group.COMMANDS.items()
+}
 
 
 def build_parser() -> argparse.ArgumentParser:
-    """The parser, with a subcommand for each module in ``commands``."""
+    """The parser, with a subcommand for each of ``COMMANDS``."""
     parser = argparse.ArgumentParser(
         prog="monai-dbt",
         description="Mass detection in digital breast tomosynthesis. Research software, not a medical device.",
     )
     parser.add_argument("--version", action="version", version=__version__)
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    for found in pkgutil.iter_modules(commands.__path__):
-        module = importlib.import_module(f"{commands.__name__}.{found.name}")
-        description = module.__doc__ or ""
+    for name, (add_arguments, run) in COMMANDS.items():
+        description = inspect.getdoc(run) or ""
         subparser = subparsers.add_parser(
-            found.name.strip("_").replace("_", "-"),
+            name,
             help=description.partition("\n")[0],
             description=description,
             allow_abbrev=False,
         )
-        module.add_arguments(subparser)
-        subparser.set_defaults(run=module.run)
+        add_arguments(subparser)
+        subparser.set_defaults(run=run)
     return parser
 
 

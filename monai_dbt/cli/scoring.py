@@ -1,40 +1,101 @@
-"""The options that say how results are scored, shared by the commands that score."""
+"""Commands that score marks against the truth."""
 
 import argparse
-from typing import Any
+import json
+from pathlib import Path
+
+from monai_dbt.cli.options import add_scoring_arguments, scoring_options
+from monai_dbt.core.errors import InputError
 
 
-def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add the options."""
-    group = parser.add_argument_group("scoring")
-    group.add_argument(
-        "--rule", choices=("centre", "dbtex", "iou"), default="centre", help="when a mark hits (default: centre)"
+def _evaluate_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dataset", type=Path, metavar="DATASET", help="folder with cases.csv and lesions.csv")
+    parser.add_argument("results", type=Path, metavar="RESULTS", help="folder with marks.csv and cases.csv")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="where to write (default: the results folder)")
+    parser.add_argument("--split", help="score this split (default: the splits or folds that the results cover)")
+    parser.add_argument("--model", type=Path, help="the model that made the marks, to add its heat maps to the report")
+    parser.add_argument("--pictures", type=int, default=12, metavar="N", help="pictures per gallery (default: 12)")
+    add_scoring_arguments(parser)
+
+
+def _evaluate(args: argparse.Namespace) -> int:
+    """Score results against a dataset, and write metrics.json and report.html.
+
+    The status is 1 when cases failed or are missing from the results; their lesions count as missed.
+    """
+    import monai_dbt
+    from monai_dbt.engines.workflows.evaluate import write_evaluation
+    from monai_dbt.reporting.tables import evaluation_text
+
+    dataset = monai_dbt.io.read_dataset(args.dataset)
+    results = monai_dbt.io.read_results(args.results)
+    out = args.out or args.results
+    detector = monai_dbt.load_detector(args.model) if args.model else None
+    evaluation = write_evaluation(
+        dataset, results, out, detector=detector, pictures=args.pictures, split=args.split, **scoring_options(args)
     )
-    group.add_argument("--fps", type=_rates, default="1,2,3,4", help="false positives per volume (default: 1,2,3,4)")
-    group.add_argument(
-        "--unit", choices=("lesion", "volume", "breast"), default="lesion", help="what is to be found (default: lesion)"
+    print(f"{evaluation_text(evaluation)}\nReport: {out / 'report.html'}")
+    return int(not evaluation.matches.scored.all())
+
+
+def _compare_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dataset", type=Path, metavar="DATASET", help="folder with cases.csv and lesions.csv")
+    parser.add_argument(
+        "results", type=Path, nargs="+", metavar="RESULTS", help="results folders; the first is the reference"
     )
-    group.add_argument(
-        "--volumes", choices=("all", "with-lesions"), default="all", help="whose false positives count (default: all)"
-    )
-    group.add_argument(
-        "--by", action="append", default=[], metavar="COLUMN", help="add subgroups by a column of either table"
-    )
-    group.add_argument("--bootstrap", type=int, default=2000, metavar="N", help="samples of patients (default: 2000)")
-    group.add_argument("--bootstrap-seed", type=int, default=0, metavar="N", help="seed of the samples (default: 0)")
+    parser.add_argument("--out", type=Path, default="comparison", metavar="DIR", help="default: comparison")
+    parser.add_argument("--names", nargs="+", metavar="NAME", help="a name for each (default: from their paths)")
+    parser.add_argument("--split", help="score this split (default: the splits or folds that the results cover)")
+    add_scoring_arguments(parser)
 
 
-def scoring_options(args: argparse.Namespace) -> dict[str, Any]:
-    """The options as arguments of ``write_evaluation`` and ``write_comparison``."""
-    names = ("rule", "fps", "unit", "volumes", "by", "bootstrap")
-    return {name: getattr(args, name) for name in names} | {"seed": args.bootstrap_seed}
+def _compare(args: argparse.Namespace) -> int:
+    """Compare two or more results on the same cases, with paired tests against the first.
+
+    Writes the table as CSV, Markdown and LaTeX, the curves as PDF, every figure as JSON, and an HTML report.
+    """
+    from monai_dbt.engines.workflows.compare import write_comparison
+    from monai_dbt.io import read_dataset, read_results
+
+    names = args.names or _names(args.results)
+    if not len(names) == len(set(names)) == len(args.results):
+        raise InputError(f"--names needs {len(args.results)} different names, one for each of the results.")
+    dataset = read_dataset(args.dataset)
+    results = {name: read_results(path) for name, path in zip(names, args.results, strict=True)}
+    comparison = write_comparison(dataset, results, args.out, split=args.split, **scoring_options(args))
+    print((args.out / "comparison.md").read_text(encoding="utf-8"))
+    print(f"Report: {args.out / 'comparison.html'}")
+    return int(not all(each.matches.scored.all() for each in comparison.evaluations.values()))
 
 
-def _rates(text: str) -> list[float]:
-    try:
-        rates = [float(rate) for rate in text.split(",")]
-    except ValueError:
-        rates = []
-    if not (rates and all(0 <= rate < float("inf") for rate in rates) and max(rates) > 0):
-        raise argparse.ArgumentTypeError(f"expected rates such as 0.5,1,2 (none negative, not all 0), got {text!r}")
-    return rates
+def _names(paths: list[Path]) -> list[str]:
+    """What tells the paths apart: ``runs/a/eval`` and ``runs/b/eval`` are ``a`` and ``b``. Repeats are numbered."""
+    parts = [path.resolve().parts for path in paths]
+    while len(set(parts)) > 1 and all(len(each) > 1 and each[-1] == parts[0][-1] for each in parts):
+        parts = [each[:-1] for each in parts]
+    last = [each[-1] for each in parts]
+    names = last if len(set(last)) == len(last) else ["/".join(each[-2:]) for each in parts]
+    return [f"{name} ({i + 1})" if names.count(name) > 1 else name for i, name in enumerate(names)]
+
+
+def _dbtex_score_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--labels", type=Path, required=True, metavar="CSV", help="the BCS-DBT labels table")
+    parser.add_argument("--boxes", type=Path, required=True, metavar="CSV", help="the BCS-DBT boxes table")
+    parser.add_argument("--predictions", type=Path, required=True, metavar="CSV", help="a challenge submission")
+
+
+def _dbtex_score(args: argparse.Namespace) -> int:
+    """Score predictions as the DBTex challenge does, and print the official keys as JSON."""
+    from monai_dbt.io.exchange.dbtex import read_boxes, read_labels, read_predictions
+    from monai_dbt.metrics import dbtex_score
+
+    score = dbtex_score(read_labels(args.labels), read_boxes(args.boxes), read_predictions(args.predictions))
+    print(json.dumps(score, indent=2))
+    return 0
+
+
+COMMANDS = {
+    "evaluate": (_evaluate_arguments, _evaluate),
+    "compare": (_compare_arguments, _compare),
+    "dbtex-score": (_dbtex_score_arguments, _dbtex_score),
+}

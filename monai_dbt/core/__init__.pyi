@@ -1,7 +1,8 @@
-from .canvas import CanvasMap as CanvasMap
+from .boxes import CanvasMap as CanvasMap
 from .dataset import Case as Case
 from .dataset import Dataset as Dataset
 from .errors import InputError as InputError
+from .errors import require_no_failures as require_no_failures
 from .geometry import Geometry as Geometry
 from .geometry import Grid as Grid
 from .geometry import Projections as Projections
@@ -11,4 +12,4 @@ from .results import Results as Results
 from .splits import limit_normals as limit_normals
 from .splits import make_splits as make_splits
 from .volume import Volume as Volume
-from .window import Window as Window
+from .volume import Window as Window

@@ -3,8 +3,14 @@
 Tables that users see hold ``x, y, width, height``; the two functions below are the only place that swaps.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
+
+LESION = 1
+IGNORED = -1  #: neither lesion nor background: a lesion that is left out, out of focus or mostly cropped away
+PADDING = 0  #: no target: fills a batch's boxes up to a common count, or marks a lesion's echo far out of focus
 
 
 def boxes_from_table(table: pd.DataFrame) -> np.ndarray:
@@ -52,3 +58,35 @@ def flip_boxes(boxes: np.ndarray, size: tuple[int, ...], axes: tuple[int, ...]) 
     for axis in axes:
         flipped[..., [axis, axis + 2]] = size[axis] - boxes[..., [axis + 2, axis]]
     return flipped
+
+
+@dataclass(frozen=True)
+class CanvasMap:
+    """Crop to ``window`` (row0, col0, row1, col1), resize to ``size`` (rows, columns), then ``mirror`` the columns.
+
+    Padding is added below and to the right, so it moves nothing.
+    """
+
+    window: tuple[int, int, int, int]
+    size: tuple[int, int]
+    mirror: bool = False
+
+    @property
+    def scale(self) -> np.ndarray:
+        """Canvas pixels per stored pixel, along rows and columns."""
+        return np.divide(self.size, np.subtract(self.window[2:], self.window[:2]))
+
+    def to_canvas(self, boxes: np.ndarray) -> np.ndarray:
+        """``(N, 4)`` stored boxes on the canvas. They are not clipped."""
+        corners = (np.reshape(boxes, (-1, 2, 2)) - np.array(self.window[:2], np.float64)) * self.scale
+        return self._mirrored(corners).reshape(-1, 4).astype(np.float32)
+
+    def to_stored(self, boxes: np.ndarray) -> np.ndarray:
+        """The inverse of ``to_canvas``."""
+        corners = self._mirrored(np.array(boxes, np.float64).reshape(-1, 2, 2)) / self.scale + self.window[:2]
+        return corners.reshape(-1, 4).astype(np.float32)
+
+    def _mirrored(self, corners: np.ndarray) -> np.ndarray:
+        if self.mirror:
+            corners[..., 1] = self.size[1] - corners[:, ::-1, 1]
+        return corners

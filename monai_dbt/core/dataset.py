@@ -1,5 +1,6 @@
 """Cases and their lesions."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,13 +11,15 @@ import pandas as pd
 from monai_dbt.core.volume import Volume
 
 SPLITS = ("train", "val", "test")
+_VIEW = re.compile(r"(?:(?P<side>[lr])(?:eft|ight)?[ _-]?)?(?P<view>x?cc[lm]?|mlo?|lmo?|fb|sio|iso)[ _-]?[0-9]*")
 
 
 @dataclass(frozen=True)
 class Case:
     """What a detector needs to know of one volume. ``pixel_mm`` and ``slice_mm`` override the file's spacing.
 
-    ``files`` lists the slices of a series that shares its folder, ``image``, with other images.
+    ``files`` lists the slices of a series that shares its folder, ``image``, with other images. ``side`` is ``left``
+    or ``right``, and ``view`` the projection without the side, such as ``cc`` or ``mlo``; each is None if unknown.
     """
 
     id: str
@@ -26,6 +29,22 @@ class Case:
     slice_mm: float | None = None
     projections: Path | None = None
     files: tuple[Path, ...] = ()
+    study: str | None = None
+    side: str | None = None
+    view: str | None = None
+
+
+def side_and_view(view: object, side: object = None) -> dict[str, Any]:
+    """A case's ``side`` and ``view`` from a table's cells. A view may begin with its side, and end in a count.
+
+    Example:
+        >>> side_and_view("RMLO1"), side_and_view("cc", "L")
+        ({'side': 'right', 'view': 'mlo'}, {'side': 'left', 'view': 'cc'})
+    """
+    text = str(view or "").strip().lower()
+    parts = _VIEW.fullmatch(text)
+    letter = str(side or "").strip().lower()[:1] or (parts and parts["side"])
+    return {"side": {"l": "left", "r": "right"}.get(letter or ""), "view": parts["view"] if parts else text or None}
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +75,8 @@ class Dataset:
                 pixel_mm=given.get("pixel_mm"),
                 slice_mm=given.get("slice_mm"),
                 projections=Path(given["projections"]) if "projections" in given else None,
+                study=given.get("study"),
+                **side_and_view(given.get("view"), given.get("side", given.get("laterality"))),
             )
 
     def select(self, cases: Iterable[str]) -> "Dataset":

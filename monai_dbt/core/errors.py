@@ -1,7 +1,16 @@
-"""The error for a user's mistake."""
+"""Errors for a user's mistakes, and how they are worded."""
 
 import difflib
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from monai_dbt.core.results import Results
+
+MOST_LISTED = 20
 
 
 class InputError(ValueError):
@@ -14,3 +23,36 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     near = difflib.get_close_matches(str(name), known, n=1)
     hint = f"Did you mean {near[0]!r}?" if near else f"Choose from {', '.join(known)}."
     return InputError(f"Unknown {kind} {name!r}. {hint}")
+
+
+@contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn whatever a parser or codec raises on a bad file into an ``InputError`` that names the file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or " ".join(str(error).split())[:300] or type(error).__name__
+        raise InputError(f"{path} cannot be read: {cause}") from error
+
+
+def raise_problems(problems: Sequence[str]) -> None:
+    """Raise one ``InputError`` that lists the problems, if there are any."""
+    if len(problems) == 1:
+        raise InputError(problems[0])
+    if problems:
+        rest = [f"and {len(problems) - MOST_LISTED:,} more"] if len(problems) > MOST_LISTED else []
+        raise InputError("\n  ".join([f"{len(problems):,} problems:", *problems[:MOST_LISTED], *rest]))
+
+
+class FailedCasesError(InputError):
+    """The results are written, but some cases failed. The command's status is then 1."""
+
+
+def require_no_failures(results: "Results", out_dir: Path) -> None:
+    """Raise if any case failed, so that the exit status says so."""
+    if len(results.failed):
+        raise FailedCasesError(
+            f"{len(results.failed):,} of {len(results.cases):,} cases failed: see {out_dir / 'cases.csv'}."
+        )

@@ -1,12 +1,14 @@
-"""Marks, and the results of a detector on many cases."""
+"""What a detector gives: marks, the results of many cases, and what it saw at a mark."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 MARK_COLUMNS = ("case", "x", "y", "width", "height", "slice", "z", "depth", "score")
 STATUS_COLUMNS = ("case", "status", "reason", "slices", "rows", "columns")
+EDGES = ("top", "left", "bottom", "right")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,3 +36,15 @@ class Results:
     def failed(self) -> pd.DataFrame:
         """The rows of the cases that failed."""
         return self.cases[self.cases["status"] == "failed"]
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """Maps of one slice. They are coarse, in the stored orientation, and stretch over ``window``."""
+
+    slice: int
+    window: tuple[int, int, int, int]  #: (row0, col0, row1, col1) in stored pixels
+    grad_cam: np.ndarray  #: (rows, columns) in 0..1, high where the image raised the mark's score
+    density: np.ndarray | None = None  #: BDPM's predicted density in 0..1; None without BDPM
+    edge_positions: np.ndarray | None = None  #: (4, k): the stored row or column of each bin, in the order of ``EDGES``
+    edge_probabilities: np.ndarray | None = None  #: (4, k); None for a network that predicts plain distances

@@ -1,6 +1,6 @@
-"""Which patients a run trains on, validates on and is scored on."""
+"""Which patients a run trains on, validates on and is scored on, and the folds of a cross-validation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -93,3 +93,27 @@ def _draw(dataset: Dataset, rng: np.random.Generator) -> tuple[Dataset, Dataset]
         held.extend(rng.permutation(group.tolist())[:count])
     chosen, names = dataset.cases["patient"].isin(held), dataset.cases["case"]
     return dataset.select(names[~chosen]), dataset.select(names[chosen])
+
+
+def draw_folds(dataset: Dataset, count: int, seed: int = 0) -> Dataset:
+    """The dataset with a ``fold`` for each labelled case. Patients with lesions and without are dealt out evenly."""
+    cases = dataset.cases
+    diseased = with_lesions(dataset)[cases["labelled"]].groupby(cases["patient"]).any()
+    if not 2 <= count <= diseased.sum():
+        raise InputError(
+            f"Cross-validation needs two or more folds with a lesion in each. {dataset.name!r} has "
+            f"{diseased.sum():,} patients with lesions, which cannot fill {count} folds."
+        )
+    dealt = diseased.iloc[np.random.default_rng(seed).permutation(len(diseased))].sort_values(kind="stable").index
+    fold = cases["patient"].map(pd.Series(np.arange(len(dealt)) % count, dealt)).where(cases["labelled"])
+    return replace(dataset, cases=cases.assign(fold=fold.astype("Int64")))
+
+
+def fold_numbers(dataset: Dataset) -> list[int]:
+    """The folds of the labelled cases. Raises ``InputError`` unless there are two or more, each with a lesion."""
+    labelled = dataset.cases["labelled"]
+    usable = with_lesions(dataset)[labelled].groupby(dataset.cases["fold"]).any()
+    if len(usable) < 2 or not usable.all():
+        cause = "only one fold" if len(usable) < 2 else f"no lesion in fold {usable.idxmin():g}"
+        raise InputError(f"{dataset.name!r} has {cause}. Change its 'fold' column, or draw new folds with --folds.")
+    return [int(fold) for fold in usable.index]

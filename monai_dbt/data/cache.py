@@ -11,16 +11,13 @@ from pathlib import Path
 import numpy as np
 from tqdm.auto import tqdm
 
-from monai_dbt.core.canvas import CanvasMap
+from monai_dbt.core.boxes import CanvasMap
 from monai_dbt.core.dataset import Case
-from monai_dbt.core.errors import InputError
-from monai_dbt.core.files import PathLike, atomic_path, write_json
-from monai_dbt.core.fingerprint import file_stamps, fingerprint
-from monai_dbt.core.processes import rank, world_size
-from monai_dbt.core.threads import map_in_threads
-from monai_dbt.core.window import WINDOW_RULE
+from monai_dbt.core.errors import InputError, raise_problems
+from monai_dbt.core.files import PathLike, atomic_path, file_stamps, fingerprint, write_json
+from monai_dbt.core.parallel import map_in_threads, rank, world_size
+from monai_dbt.core.volume import WINDOW_RULE
 from monai_dbt.data.preparation import Preparation, PreparedVolume, prepare_volume
-from monai_dbt.io.problems import raise_problems
 from monai_dbt.io.source import VolumeSource
 from monai_dbt.io.volumes import open_case
 from monai_dbt.transforms.breast import Tissue

@@ -7,12 +7,12 @@ from typing import Annotated, Any
 import numpy as np
 import torch
 from pydantic import Field
+from torch import Tensor
 
-from monai_dbt.core.canvas import CanvasMap
+from monai_dbt.core.boxes import CanvasMap
+from monai_dbt.core.parallel import map_in_threads, thread_budget
 from monai_dbt.core.settings import Settings
-from monai_dbt.core.threads import thread_budget
 from monai_dbt.core.volume import Volume
-from monai_dbt.data.uploading import upload, windowed_on
 from monai_dbt.io.source import VolumeSource
 from monai_dbt.transforms.breast import Tissue, measure_tissue, segment_breast
 from monai_dbt.transforms.canvas import draw_on_canvas, plan_canvas
@@ -123,3 +123,24 @@ def _on_device(cropped: Volume, canvas: CanvasMap, device: torch.device, size: i
         for start in range(0, len(cropped.array), size)
     )
     return torch.cat([draw_on_canvas(windowed_on(device, part), canvas).half() for part in parts])
+
+
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    """A copy of ``(Z, ...)`` values on the device. It goes through pinned memory, so the host does not wait for it."""
+    dtype = torch.from_numpy(np.empty(0, array.dtype)).dtype
+    staged = torch.empty(array.shape, dtype=dtype, pin_memory=device.type == "cuda")
+    target = staged.numpy()
+    map_in_threads(lambda index: np.copyto(target[index], array[index]), range(len(array)))
+    return staged.to(device, non_blocking=True)
+
+
+def windowed_on(device: torch.device, volume: Volume) -> Tensor:
+    """``volume.windowed()`` on the device. Integers of up to 16 bits travel as they are, and are looked up there."""
+    dtype, size = volume.array.dtype, volume.array.itemsize
+    if dtype.kind not in "iu" or size > 2 or not dtype.isnative:
+        return upload(volume.windowed(), device)
+    every_value = np.arange(256**size, dtype=f"u{size}").view(dtype)
+    windows = list(dict.fromkeys(volume.slice_windows))
+    tables = upload(np.stack([window(every_value) for window in windows]), device)
+    bits = upload(volume.array.view(f"i{size}"), device).int() & (256**size - 1)
+    return torch.stack([tables[windows.index(window)][bits[i]] for i, window in enumerate(volume.slice_windows)])

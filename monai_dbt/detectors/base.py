@@ -8,9 +8,8 @@ from typing import Any
 import pandas as pd
 
 from monai_dbt.core.dataset import Case
-from monai_dbt.core.explanation import Explanation
 from monai_dbt.core.files import PathLike
-from monai_dbt.core.results import Detection
+from monai_dbt.core.results import Detection, Explanation
 from monai_dbt.core.volume import Volume
 
 OPERATING_FPS = 2.0  # A stored threshold keeps this many false positives per volume, or per slice in 2D data.

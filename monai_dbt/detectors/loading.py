@@ -11,8 +11,7 @@ from typing import Any
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.files import PathLike
 from monai_dbt.detectors.base import Detector
-from monai_dbt.detectors.locating import models_folder
-from monai_dbt.detectors.model_file import read_description
+from monai_dbt.detectors.store import models_folder, read_description
 
 
 def load_detector(model: PathLike | Sequence[PathLike], device: str | None = None, **options: Any) -> Detector:
@@ -42,7 +41,7 @@ def _load(folders: list[Path], device: str | None, options: dict[str, Any]) -> D
 
         return featureless.load(folders[0], descriptions[0])
     if kinds and all(kind == "network" for kind in kinds):
-        from monai_dbt.detectors.stored import load_networks
+        from monai_dbt.detectors.slicewise.model import load_networks
 
         return load_networks(folders, descriptions, device, **options)
     raise InputError(f"A detector is one featureless model, or one or more networks, but these are {kinds!r:.200}.")

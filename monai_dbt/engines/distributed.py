@@ -11,7 +11,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from monai_dbt.core.errors import InputError
-from monai_dbt.core.processes import rank, world_size
+from monai_dbt.core.parallel import rank, world_size
 
 if TYPE_CHECKING:
     import torch

@@ -1,19 +1,21 @@
-"""The Ignite engine that validates on whole volumes."""
+"""Validation in Ignite: an engine for whole volumes, and FROC as a handler."""
 
 import math
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ignite.engine import Events
 from monai.engines import Evaluator
+from monai.handlers import IgniteMetricHandler
 
 from monai_dbt.core.dataset import Case, Dataset
 from monai_dbt.core.results import Detection
 from monai_dbt.detectors.base import OPERATING_FPS, Detector
 from monai_dbt.engines.distributed import gather, own_share
-from monai_dbt.engines.prediction import gather_results
-from monai_dbt.metrics.evaluation import evaluate
+from monai_dbt.engines.workflows.predict import gather_results
+from monai_dbt.metrics.cumulative import FROCMetric
+from monai_dbt.metrics.evaluation import VOLUME_FPS, evaluate
 
 
 class VolumeEvaluator(Evaluator):
@@ -47,3 +49,16 @@ class VolumeEvaluator(Evaluator):
         score = evaluation.threshold(OPERATING_FPS)
         point = {"score": score, "false_positives": OPERATING_FPS, "per": evaluation.rate_unit, "rule": self.rule}
         self.threshold = point | {"validation_cases": len(self.dataset)} if math.isfinite(score) else None
+
+
+class FROCHandler(IgniteMetricHandler):
+    """Puts the mean sensitivity of an epoch into ``engine.state.metrics``; fits ``key_val_metric``.
+
+    ``output_transform`` turns ``engine.state.output`` into the two lists that ``metrics.FROCMetric`` takes, for
+    example ``monai.handlers.from_engine(["pred", "label"])``.
+    """
+
+    def __init__(
+        self, rule: str = "centre", fps: Sequence[float] = VOLUME_FPS, output_transform: Callable[[Any], Any] = tuple
+    ) -> None:
+        super().__init__(FROCMetric(rule, fps), output_transform=output_transform, save_details=False)

@@ -13,10 +13,10 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
 from monai_dbt.core.errors import InputError
-from monai_dbt.core.processes import rank, world_size
+from monai_dbt.core.parallel import rank, world_size
 from monai_dbt.detectors.devices import reduced_precision
 from monai_dbt.engines.distributed import gather, join_processes
-from monai_dbt.networks.base import DetectionNetwork
+from monai_dbt.networks.dense import DetectionNetwork
 from monai_dbt.transforms.canvas import pad_canvas
 
 WORTH_COMPILING = 20_000  # steps on CUDA; compiling takes minutes

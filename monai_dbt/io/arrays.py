@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from monai_dbt.core.errors import InputError
-from monai_dbt.core.window import Window
+from monai_dbt.core.volume import Window
 from monai_dbt.io.source import VolumeSource
 
 _DATA_FILE = re.compile(r"^(?:ElementDataFile *=|data ?file:)(.*)", re.MULTILINE)

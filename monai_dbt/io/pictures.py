@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from monai_dbt.core.errors import InputError
-from monai_dbt.core.threads import map_in_threads
-from monai_dbt.core.window import Window
-from monai_dbt.io.problems import reading
+from monai_dbt.core.errors import InputError, reading
+from monai_dbt.core.parallel import map_in_threads
+from monai_dbt.core.volume import Window
 from monai_dbt.io.source import VolumeSource
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pgm")

@@ -6,14 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_dbt.core.errors import InputError
+from monai_dbt.core.errors import InputError, reading
 from monai_dbt.core.files import PathLike
 from monai_dbt.core.geometry import SYSTEMS, Projections, Side, System, get_system
-from monai_dbt.core.threads import map_in_threads
+from monai_dbt.core.parallel import map_in_threads
 from monai_dbt.io.dicom.geometry import Frame
 from monai_dbt.io.dicom.pixels import decode_frame, stored_type
-from monai_dbt.io.problems import reading
-from monai_dbt.io.projection_headers import (
+from monai_dbt.io.dicom.projections import (
     PIXEL_GROUP,
     preset_geometry,
     projection_frames,

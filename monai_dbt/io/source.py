@@ -9,10 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_dbt.core.errors import InputError
-from monai_dbt.core.volume import SpacingSource, Volume
-from monai_dbt.core.window import Window, value_range
-from monai_dbt.io.problems import reading
+from monai_dbt.core.errors import InputError, reading
+from monai_dbt.core.volume import SpacingSource, Volume, Window, value_range
 from monai_dbt.io.spacing import choose_pixel_spacing, choose_slice_spacing
 
 MAX_SLICES = 2_000

@@ -5,14 +5,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from monai_dbt.core.dataset import Case
-from monai_dbt.core.errors import InputError
+from monai_dbt.core.errors import InputError, reading
 from monai_dbt.core.files import PathLike
 from monai_dbt.core.volume import Volume
 from monai_dbt.io.arrays import ItkSource, NiftiSource, NumpySource
 from monai_dbt.io.dicom.header import is_dicom
 from monai_dbt.io.dicom.source import open_dicom
 from monai_dbt.io.pictures import PICTURE_SUFFIXES, PictureSource
-from monai_dbt.io.problems import reading
 from monai_dbt.io.source import MemorySource, Slices, VolumeSource
 
 ARRAY_FORMATS: dict[str, Callable[[Path], VolumeSource]] = {

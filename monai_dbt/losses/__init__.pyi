@@ -3,10 +3,10 @@ from .assignment import Targets as Targets
 from .assignment import assign_atss as assign_atss
 from .assignment import assign_fcos as assign_fcos
 from .assignment import pyramid_locations as pyramid_locations
-from .detection import CUNetLoss as CUNetLoss
-from .detection import DenseOutput as DenseOutput
-from .detection import GFLLoss as GFLLoss
-from .terms import centerness as centerness
-from .terms import density_loss as density_loss
-from .terms import distribution_loss as distribution_loss
-from .terms import quality_focal_loss as quality_focal_loss
+from .functional import centerness as centerness
+from .functional import density_loss as density_loss
+from .functional import distribution_loss as distribution_loss
+from .functional import quality_focal_loss as quality_focal_loss
+from .modules import CUNetLoss as CUNetLoss
+from .modules import DenseOutput as DenseOutput
+from .modules import GFLLoss as GFLLoss

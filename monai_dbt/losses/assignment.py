@@ -1,6 +1,6 @@
 """Which location of the feature pyramid answers for which lesion.
 
-Both rules take ``(B, M, 4)`` boxes with ``(B, M)`` labels (see ``monai_dbt.core.labels``) and keep every shape fixed,
+Both rules take ``(B, M, 4)`` boxes with ``(B, M)`` labels (see ``monai_dbt.core.boxes``) and keep every shape fixed,
 so a GPU never waits for the host.
 """
 
@@ -11,8 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from monai_dbt.core.labels import IGNORED, LESION
-from monai_dbt.losses.overlap import paired_iou
+from monai_dbt.core.boxes import IGNORED, LESION
+from monai_dbt.losses.functional import paired_iou
 
 
 class Locations(NamedTuple):

@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from monai_dbt.metrics.bootstrap import Estimate, fraction_estimate
+from monai_dbt.metrics.curves import HIGH_SENSITIVITY, Staircase, area_above
 from monai_dbt.metrics.evaluation import Evaluation
+from monai_dbt.metrics.intervals import Estimate, fraction_estimate
 from monai_dbt.metrics.jafroc import Ratings, jafroc_tables, ratings_of
-from monai_dbt.metrics.roc import HIGH_SENSITIVITY, area_above
-from monai_dbt.metrics.staircase import Staircase
 
 
 def area_estimates(evaluation: Evaluation) -> dict[str, Estimate]:

@@ -10,9 +10,9 @@ import pandas as pd
 from monai_dbt.core.dataset import Dataset
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.results import Results
-from monai_dbt.metrics.bootstrap import holm, paired_difference
 from monai_dbt.metrics.dbm import DbmResult, dbm_test
 from monai_dbt.metrics.evaluation import Evaluation, evaluate
+from monai_dbt.metrics.intervals import holm, paired_difference
 from monai_dbt.metrics.jafroc import jafroc_tables
 
 

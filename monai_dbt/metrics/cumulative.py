@@ -10,8 +10,8 @@ from monai.metrics import CumulativeIterationMetric
 from monai.utils import convert_to_numpy
 
 from monai_dbt.core.errors import InputError
+from monai_dbt.metrics.curves import FrocCurve
 from monai_dbt.metrics.evaluation import VOLUME_FPS
-from monai_dbt.metrics.froc import FrocCurve
 from monai_dbt.metrics.hit_rules import assign_marks
 from monai_dbt.metrics.matching import highest, require_finite
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from monai_dbt.core.errors import InputError
-from monai_dbt.metrics.bootstrap import TAIL
+from monai_dbt.metrics.intervals import TAIL
 from monai_dbt.metrics.jafroc import ratings_of
 
 

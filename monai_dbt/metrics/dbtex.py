@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 
 from monai_dbt.core.errors import InputError
+from monai_dbt.metrics.curves import FrocCurve
 from monai_dbt.metrics.evaluation import VOLUME_FPS
-from monai_dbt.metrics.froc import FrocCurve
 from monai_dbt.metrics.hit_rules import assign_marks
-from monai_dbt.metrics.matching import highest, require_finite
-from monai_dbt.metrics.scope import name_some
+from monai_dbt.metrics.matching import highest, name_some, require_finite
 
 logger = logging.getLogger(__name__)
 

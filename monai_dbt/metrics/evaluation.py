@@ -10,10 +10,9 @@ import numpy as np
 from monai_dbt.core.dataset import Dataset
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.results import Results
-from monai_dbt.metrics.bootstrap import Estimate, draw_patients, fraction_estimate, fraction_interval
-from monai_dbt.metrics.froc import FrocCurve
+from monai_dbt.metrics.curves import FrocCurve, mean_height
+from monai_dbt.metrics.intervals import Estimate, draw_patients, fraction_estimate, fraction_interval
 from monai_dbt.metrics.matching import Matches, highest, match_results
-from monai_dbt.metrics.staircase import mean_height
 
 VOLUME_FPS = (1.0, 2.0, 3.0, 4.0)
 SLICE_FPS = (0.25, 0.5, 1.0, 2.0)

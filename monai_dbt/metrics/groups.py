@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from monai_dbt.core.errors import InputError
-from monai_dbt.metrics.bootstrap import blocks, fraction_estimate
 from monai_dbt.metrics.evaluation import Evaluation
+from monai_dbt.metrics.intervals import blocks, fraction_estimate
 from monai_dbt.metrics.matching import Matches
 
 MOST_AUTOMATIC_GROUPS, MOST_GROUPS = 8, 200

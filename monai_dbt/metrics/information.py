@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from monai_dbt.core.errors import InputError
-from monai_dbt.core.threads import thread_budget
+from monai_dbt.core.parallel import thread_budget
 
 MAX_BINS = 256  # a binned pixel is one byte
 _QUERIES = 64  # queries sorted at a time, which bounds the memory

@@ -12,8 +12,7 @@ import pandas as pd
 
 from monai_dbt.core.errors import InputError
 from monai_dbt.metrics.hit_rules import pairs_within
-from monai_dbt.metrics.matching import Matches, highest, require_finite
-from monai_dbt.metrics.scope import name_some
+from monai_dbt.metrics.matching import Matches, highest, name_some, require_finite
 
 FIGURES = ("wafroc", "afroc", "wafroc1", "afroc1", "roc")
 

@@ -1,17 +1,49 @@
-"""The anchor-free detector behind CU-Net, FCOS and GFL."""
+"""The contract that every network keeps, and the anchor-free detector behind CU-Net, FCOS and GFL."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from monai_dbt.losses.assignment import pyramid_locations
-from monai_dbt.losses.detection import CUNetLoss, DenseOutput, GFLLoss
-from monai_dbt.losses.overlap import boxes_around
-from monai_dbt.networks.backbone import Backbone
-from monai_dbt.networks.base import DetectionNetwork, pack_candidates
-from monai_dbt.networks.head import DenseHead
-from monai_dbt.networks.pyramid import FeaturePyramid
+from monai_dbt.losses.functional import boxes_around
+from monai_dbt.losses.modules import CUNetLoss, DenseOutput, GFLLoss
+from monai_dbt.networks.backbones import Backbone
+from monai_dbt.networks.heads import DenseHead
+from monai_dbt.networks.necks import FeaturePyramid
 from monai_dbt.networks.spec import STRIDES
+
+
+class DetectionNetwork(nn.Module, ABC):
+    """Backbone, neck, and a head that turns the pyramid into candidates."""
+
+    def __init__(self, backbone: Backbone, neck: FeaturePyramid):
+        super().__init__()
+        self.backbone, self.neck = backbone, neck
+
+    def forward(self, images: Tensor) -> Tensor:
+        """``(B, 3, H, W)`` normalised slices, with sides that are multiples of 32, to float32 ``(B, 9, N)``.
+
+        The nine rows are the box (row0, col0, row1, col1), the score in 0..1, and the standard deviation of the top,
+        left, bottom and right edge (0 if the network has none). All are in pixels of the input, in either mode.
+        """
+        levels, _ = self.neck(self.backbone(images))
+        return self.candidates(levels)
+
+    @abstractmethod
+    def candidates(self, levels: Sequence[Tensor]) -> Tensor:
+        """The output of ``forward``, from the neck's maps."""
+
+    @abstractmethod
+    def loss(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Named, weighted terms for a batch from ``monai_dbt.data.collate_slices``."""
+
+
+def pack_candidates(boxes: Tensor, scores: Tensor, spreads: Tensor | None = None) -> Tensor:
+    """``(B, N, 4)`` boxes, ``(B, N)`` scores and ``(B, N, 4)`` spreads as the output of ``forward``."""
+    spreads = torch.zeros_like(boxes) if spreads is None else spreads
+    return torch.cat([boxes, scores[..., None], spreads], -1).transpose(1, 2)
 
 
 class DenseDetector(DetectionNetwork):

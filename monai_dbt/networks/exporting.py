@@ -7,8 +7,7 @@ import torch
 
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.files import PathLike, atomic_path
-from monai_dbt.networks.base import DetectionNetwork
-from monai_dbt.networks.dense import DenseDetector
+from monai_dbt.networks.dense import DenseDetector, DetectionNetwork
 
 
 def export_network(network: DetectionNetwork, path: PathLike) -> None:

@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.geometry import Geometry, Grid, Projections
-from monai_dbt.core.threads import map_in_threads
+from monai_dbt.core.parallel import map_in_threads
 from monai_dbt.physics.rays import enlarge, focus_on_slice
 
 MAX_VOXELS = 2_000_000_000

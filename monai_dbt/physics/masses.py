@@ -6,8 +6,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from monai_dbt.physics import tissues
-from monai_dbt.physics.fibres import wander
 from monai_dbt.physics.solids import Ellipsoids, paint_tubes, tubes_along
+from monai_dbt.physics.tissues import wander
 
 # For each shape: how many lobes it has, their radii and their distances from the centre, in radii of the core.
 _LOBES = {

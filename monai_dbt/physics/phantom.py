@@ -10,11 +10,10 @@ from scipy.optimize import brentq
 from scipy.spatial.transform import Rotation
 
 from monai_dbt.physics import tissues
-from monai_dbt.physics.fibres import grow_fibres, scatter_points
 from monai_dbt.physics.masses import Mass, grow_mass
 from monai_dbt.physics.outline import Outline
 from monai_dbt.physics.solids import EDGE_MM, Ellipsoids, paint_tubes
-from monai_dbt.physics.texture import Texture
+from monai_dbt.physics.tissues import Texture, grow_fibres, scatter_points
 
 _SURVEY_MM = 2.5  # The coarse grid on which density is set and masses are placed.
 _LOBULE_LIMIT = 1.5  # In radii: how far a fat lobule can claim space from its neighbours.

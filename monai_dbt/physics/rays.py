@@ -12,7 +12,7 @@ import numpy as np
 
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.geometry import Geometry, Grid
-from monai_dbt.core.threads import map_in_threads
+from monai_dbt.core.parallel import map_in_threads
 
 
 def project(layers: Iterable[np.ndarray], grid: Grid, geometry: Geometry) -> np.ndarray:

@@ -1,10 +1,17 @@
-"""Draws boxes and captions on slices."""
+"""Draws boxes and captions on slices, and writes marked slices as picture files."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from PIL import Image, ImageDraw, ImageFont
+
+from monai_dbt.core.files import atomic_path
+from monai_dbt.core.parallel import map_in_threads
+from monai_dbt.io.pictures import as_picture
+from monai_dbt.io.source import VolumeSource
 
 YELLOW, BLUE, RED = "#ffd900", "#4db8ff", "#ff5a4d"
 
@@ -30,3 +37,21 @@ def draw_text(picture: Image.Image, at: tuple[float, float], text: str, colour: 
     _, _, width, height = draw.textbbox((0, 0), text, font, stroke_width=1)
     place = (max(min(at[0], picture.width - width), 0), max(min(at[1], picture.height - height), 0))
     draw.text(place, text, colour, font, stroke_width=1, stroke_fill="black")
+
+
+def write_marked_slices(source: VolumeSource, marks: pd.DataFrame, folder: Path) -> list[Path]:
+    """Write each slice that is a mark's best, at its stored size; without marks, the middle slice."""
+    count, rows, columns = source.shape
+    numbered = list(enumerate(marks.to_dict("records"), start=1))
+
+    def write(index: int) -> Path:
+        picture = as_picture(source.read(index).windowed(0)).convert("RGB")
+        for number, mark in reversed(numbered):
+            if mark["slice"] == index:
+                draw_box(picture, mark, (0, 0, columns, rows), YELLOW, f"{number}: {mark['score']:.2f}")
+        draw_text(picture, (2, 2), f"Slice {index}{'' if numbered else '. No marks'}. Research use only.")
+        with atomic_path(path := folder / f"slice-{index:03}.png") as partial:
+            picture.save(partial, compress_level=1)
+        return path
+
+    return map_in_threads(write, sorted({int(mark["slice"]) for _, mark in numbered}) or [count // 2])

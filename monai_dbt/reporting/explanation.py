@@ -8,7 +8,7 @@ from matplotlib.patches import Rectangle
 
 from monai_dbt.core.boxes import boxes_from_table
 from monai_dbt.core.dataset import Case
-from monai_dbt.core.explanation import Explanation
+from monai_dbt.core.results import Explanation
 from monai_dbt.io import open_case
 from monai_dbt.reporting.curves import COLOURS
 from monai_dbt.reporting.gallery import Row

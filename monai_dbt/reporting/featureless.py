@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from monai_dbt.detectors.featureless.knowledge import Kind, KnownRegions
-from monai_dbt.metrics.roc import HIGH_SENSITIVITY
+from monai_dbt.metrics.curves import HIGH_SENSITIVITY
 from monai_dbt.reporting.curves import COLOURS
 
 _NEGATIVES = {"A": "False candidates", "B": "Normal regions"}

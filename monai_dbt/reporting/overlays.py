@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image, ImageTransform
 
-from monai_dbt.core.explanation import EDGES, Explanation
+from monai_dbt.core.results import EDGES, Explanation
 
 MAP_COLOURS = {"heat": "turbo", "density": "viridis"}
 _PIXELS = 96

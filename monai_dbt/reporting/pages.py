@@ -12,8 +12,8 @@ from monai_dbt import __version__
 from monai_dbt.core.dataset import Case, Dataset
 from monai_dbt.core.results import Results
 from monai_dbt.detectors.base import Detector
+from monai_dbt.metrics.curves import count_kept
 from monai_dbt.metrics.evaluation import Evaluation
-from monai_dbt.metrics.froc import count_kept
 from monai_dbt.metrics.hit_rules import RULES
 from monai_dbt.reporting import gallery
 from monai_dbt.reporting.curves import line_style, visible_curve

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from monai_dbt.core.boxes import boxes_from_table
 from monai_dbt.core.dataset import Case
 from monai_dbt.core.errors import InputError
-from monai_dbt.core.explanation import Explanation
+from monai_dbt.core.results import Explanation
 from monai_dbt.detectors.base import Detector
 from monai_dbt.io import VolumeSource, open_case
 from monai_dbt.io.pictures import as_picture

@@ -1,10 +1,17 @@
 """Tables of sensitivities for a paper: Markdown and LaTeX, in percent, with users' text escaped."""
 
 import re
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from monai_dbt import io
+from monai_dbt.core.files import atomic_path, write_text
 from monai_dbt.metrics.evaluation import Evaluation
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _TITLES = {"name": "", "fold": "Fold", "mean_sensitivity": "Mean", "partial_area": "Partial area", "p": "p"}
 _LATEX = str.maketrans(
@@ -98,3 +105,17 @@ def _markdown(text: str) -> str:
 
 def _latex(text: str) -> str:
     return " ".join(text.split()).translate(_LATEX)
+
+
+def write_tables(table: pd.DataFrame, caption: str, stem: Path) -> None:
+    """Write a table of fractions as ``.csv``, and in percent as ``.md`` and ``.tex``."""
+    text = as_text(table)
+    io.write_table(table, stem.with_suffix(".csv"))
+    write_text(stem.with_suffix(".md"), markdown_table(text, caption))
+    write_text(stem.with_suffix(".tex"), latex_table(text, caption))
+
+
+def save_figure(figure: "Figure", path: Path) -> None:
+    """Write a figure atomically, in the format of the path's suffix."""
+    with atomic_path(path) as partial:
+        figure.savefig(partial)

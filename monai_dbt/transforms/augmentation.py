@@ -11,8 +11,7 @@ from monai.transforms import RandomizableTransform
 from monai.utils import convert_to_numpy, convert_to_tensor
 from torch import Tensor
 
-from monai_dbt.core.boxes import box_areas, box_centres, clip_boxes, flip_boxes
-from monai_dbt.core.labels import IGNORED, LESION
+from monai_dbt.core.boxes import IGNORED, LESION, box_areas, box_centres, clip_boxes, flip_boxes
 
 Sample = tuple[Tensor, np.ndarray, np.ndarray]
 

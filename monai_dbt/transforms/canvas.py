@@ -4,7 +4,7 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
-from monai_dbt.core.canvas import CanvasMap
+from monai_dbt.core.boxes import CanvasMap
 
 MARGIN = 0.02  # Kept around the breast, as a share of the image's side.
 

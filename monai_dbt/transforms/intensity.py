@@ -10,8 +10,7 @@ from monai.utils import convert_to_numpy, convert_to_tensor
 from scipy import ndimage
 from torch import Tensor
 
-from monai_dbt.core import window
-from monai_dbt.core.volume import Volume
+from monai_dbt.core.volume import Volume, Window
 from monai_dbt.transforms.breast import Tissue, measure_tissue, segment_breast
 
 
@@ -25,7 +24,7 @@ class ApplyWindow(Transform):
         if isinstance(image, Volume) and self.limits is None:
             return torch.from_numpy(image.windowed())
         stored = image.array if isinstance(image, Volume) else convert_to_numpy(image)
-        return torch.from_numpy(window.Window(self.limits)(stored))
+        return torch.from_numpy(Window(self.limits)(stored))
 
 
 class SegmentBreast(Transform):

@@ -9,7 +9,7 @@ from monai.transforms import MapTransform, Transform
 from monai.utils import convert_to_numpy, convert_to_tensor
 from torch import Tensor
 
-from monai_dbt.core.canvas import CanvasMap
+from monai_dbt.core.boxes import CanvasMap
 from monai_dbt.transforms.breast import segment_breast
 from monai_dbt.transforms.canvas import draw_on_canvas, plan_canvas
 from monai_dbt.transforms.stacking import stack_indices

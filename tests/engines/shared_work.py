@@ -9,9 +9,9 @@ import torch
 
 from monai_dbt import InputError, data, engines, io
 from monai_dbt.core import Case
-from monai_dbt.core.processes import rank
+from monai_dbt.core.parallel import rank
 from monai_dbt.detectors import SlicewiseDetector
-from monai_dbt.engines.bundles import bundle_folder
+from monai_dbt.engines.workflows.bundles import bundle_folder
 from tests.runs import TINY
 
 NETWORK = {"backbone": "test_resnet", "channels": 8, "tower_depth": 1, "freeze_stem": False}

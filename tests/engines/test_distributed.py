@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from monai_dbt import io
-from monai_dbt.detectors.model_file import read_tensors
+from monai_dbt.detectors.store import read_tensors
 from tests.engines.shared_work import everything
 from tests.runs import run_process
 

@@ -17,7 +17,7 @@ from pydicom import uid
 
 from monai_dbt import InputError, io
 from monai_dbt.core import Case
-from monai_dbt.engines.outputs import OUTPUT_FORMATS, write_outputs
+from monai_dbt.engines.workflows.viewer_files import OUTPUT_FORMATS, write_outputs
 from tests.io import dicom_files as files
 
 ROUNDS = int(os.environ.get("MONAI_DBT_FUZZ", "1"))

@@ -3,7 +3,7 @@ import pytest
 
 from monai_dbt.physics import Breast, tissues
 from monai_dbt.physics.masses import MASS_SHAPES, grow_mass
-from monai_dbt.physics.texture import Texture
+from monai_dbt.physics.tissues import Texture
 
 
 def draw(breast, step=1.0):

@@ -13,14 +13,14 @@ import pytest
 
 from monai_dbt import InputError, io
 from monai_dbt.cli.main import main
+from monai_dbt.core.files import lock_folder
 from monai_dbt.data import Preparation, VolumeCache
-from monai_dbt.engines.locking import lock_folder
 from tests.runs import TINY, options
 
 # Children fork from a server that has done the imports, so a kill lands in the work and not in start-up.
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
-    ["torch.utils.tensorboard", "torch._dynamo", "matplotlib.figure", "monai_dbt.engines.storing", "pytest"]
+    ["torch.utils.tensorboard", "torch._dynamo", "matplotlib.figure", "monai_dbt.engines.workflows.train", "pytest"]
 )
 
 

@@ -3,8 +3,9 @@ from .breast import breast_mask as breast_mask
 from .breast import optimal_threshold as optimal_threshold
 from .candidates import Candidates as Candidates
 from .collecting import RegionCollector as RegionCollector
-from .components import components_in_focus as components_in_focus
 from .detector import FeaturelessDetector as FeaturelessDetector
+from .detector import load as load
+from .detector import save as save
 from .filtering import difference_of_gaussians as difference_of_gaussians
 from .knowledge import Kind as Kind
 from .knowledge import KnowledgeBase as KnowledgeBase
@@ -19,12 +20,11 @@ from .settings import FeaturelessSettings as FeaturelessSettings
 from .settings import StageOne as StageOne
 from .settings import StageTwo as StageTwo
 from .settings import make_settings as make_settings
-from .sigma_search import best_sigmas as best_sigmas
-from .sigma_search import search_sigmas as search_sigmas
 from .stage_one import search_projections as search_projections
 from .stage_one import search_slices as search_slices
 from .stage_one import suspicious_in_view as suspicious_in_view
-from .stored import load as load
-from .stored import save as save
 from .study import Study as Study
+from .study import best_sigmas as best_sigmas
+from .study import search_sigmas as search_sigmas
 from .thresholding import adaptive_threshold as adaptive_threshold
+from .thresholding import components_in_focus as components_in_focus

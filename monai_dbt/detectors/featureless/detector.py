@@ -1,20 +1,29 @@
-"""Both stages behind the detector protocol."""
+"""Both stages behind the detector protocol, and in model files that hold arrays and plain settings only."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from monai_dbt.core.dataset import Case
+from monai_dbt.core.errors import InputError, reading
+from monai_dbt.core.files import PathLike
 from monai_dbt.core.results import Detection
+from monai_dbt.core.volume import WINDOW_RULE
 from monai_dbt.detectors.base import OPERATING_FPS, Detector
 from monai_dbt.detectors.featureless.blend import Blend
 from monai_dbt.detectors.featureless.knowledge import Kind, KnowledgeBase, KnownRegions
 from monai_dbt.detectors.featureless.scan import Scan
 from monai_dbt.detectors.featureless.settings import FeaturelessSettings, StageOne
-from monai_dbt.metrics.froc import FrocCurve
+from monai_dbt.detectors.loading import load_detector
+from monai_dbt.detectors.store import read_tensors, write_model
+from monai_dbt.metrics.curves import FrocCurve
+
+_FACTS = ("trained_on", "threshold")
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,3 +79,40 @@ class FeaturelessDetector(Detector):
         scan = Scan(case, self.settings)
         region = scan.regions(pd.DataFrame([mark]))[0]
         return region, *self.knowledge.most_similar(region, scan.patient, count)
+
+
+def save(detector: FeaturelessDetector, folder: PathLike) -> None:
+    """Write ``model.pt`` and ``model.json`` into ``folder``, where ``load_detector`` finds them."""
+    known = detector.knowledge.known
+    description = {
+        "detector": "featureless",
+        "window": WINDOW_RULE,
+        "settings": detector.settings.model_dump(mode="json"),
+        "blend": detector.blend and detector.blend.model_dump(),
+        "regions": {kind.name.lower(): int((known.kinds == kind).sum()) for kind in Kind},
+        **{name: detector.about.get(name) for name in _FACTS},
+    }
+    write_model(folder, description, {name: torch.tensor(column) for name, column in vars(known).items()})
+
+
+def load(folder: Path, description: Mapping[str, Any]) -> FeaturelessDetector:
+    """The detector in a ``models`` folder, given its checked ``model.json``."""
+    source = f"{folder / 'model.json'}:"
+    settings = FeaturelessSettings.checked(description.get("settings"), source)
+    blend = Blend.checked(description.get("blend"), source) if settings.stage_two.blend else None
+    with reading(folder / "model.pt"):
+        columns = {name: tensor.numpy().copy() for name, tensor in read_tensors(folder).items()}
+    try:
+        knowledge = KnowledgeBase(KnownRegions.checked(columns, settings.stage_two.pixels), settings.stage_two)
+    except InputError as error:
+        raise InputError(f"{folder / 'model.pt'}: {error}") from None
+    about = {"checksums": [description["sha256"]], **{name: description.get(name) for name in _FACTS}}
+    return FeaturelessDetector(settings.stage_one, knowledge, blend, about)
+
+
+def load_featureless(model: PathLike) -> FeaturelessDetector:
+    """``load_detector``, for work that needs a knowledge base."""
+    detector = load_detector(model)
+    if not isinstance(detector, FeaturelessDetector):
+        raise InputError(f"{model} has no knowledge base. Make one with: monai-dbt train --bundle featureless")
+    return detector

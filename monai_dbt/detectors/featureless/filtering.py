@@ -8,7 +8,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from monai_dbt.core.errors import InputError
-from monai_dbt.core.threads import map_in_threads
+from monai_dbt.core.parallel import map_in_threads
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from monai_dbt.core.geometry import Grid
-from monai_dbt.core.threads import map_in_threads
+from monai_dbt.core.parallel import map_in_threads
 from monai_dbt.detectors.featureless.filtering import bin_pixels
 from monai_dbt.io.source import VolumeSource
 

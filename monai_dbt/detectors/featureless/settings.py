@@ -7,8 +7,7 @@ from pydantic import Field, model_validator
 from monai_dbt.core.dataset import Case
 from monai_dbt.core.errors import unknown_name
 from monai_dbt.core.settings import Settings
-from monai_dbt.detectors.featureless.components import AreaRule
-from monai_dbt.detectors.featureless.thresholding import ThresholdRule
+from monai_dbt.detectors.featureless.thresholding import AreaRule, ThresholdRule
 
 Scheme = Literal["A", "B", "C"]
 _Sigma = Annotated[float, Field(ge=0.5, le=30)]

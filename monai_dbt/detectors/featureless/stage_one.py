@@ -7,12 +7,11 @@ import numpy as np
 from monai_dbt.core.geometry import Grid, Projections
 from monai_dbt.detectors.featureless.breast import breast_mask, optimal_threshold
 from monai_dbt.detectors.featureless.candidates import Candidates
-from monai_dbt.detectors.featureless.components import components_in_focus
 from monai_dbt.detectors.featureless.filtering import bin_pixels, difference_of_gaussians, filter_each
 from monai_dbt.detectors.featureless.peaks import find_peaks
 from monai_dbt.detectors.featureless.planes import Planes
 from monai_dbt.detectors.featureless.settings import StageOne
-from monai_dbt.detectors.featureless.thresholding import adaptive_threshold
+from monai_dbt.detectors.featureless.thresholding import adaptive_threshold, components_in_focus
 from monai_dbt.physics.fbp import equalise_thickness, reconstruct
 from monai_dbt.physics.rays import shift_and_add
 

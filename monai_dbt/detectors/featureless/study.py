@@ -1,24 +1,59 @@
-"""The paper's studies of stage 2. Mutual information is computed once; each study selects columns of it."""
+"""The paper's studies: the search over two sigmas, and those of stage 2, which share one matrix of information."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
 from monai_dbt.core.dataset import Dataset
+from monai_dbt.core.errors import InputError
 from monai_dbt.core.results import STATUS_COLUMNS, Results
+from monai_dbt.core.splits import with_lesions
 from monai_dbt.detectors.featureless.blend import Blend
-from monai_dbt.detectors.featureless.collecting import RegionCollector, known_regions, map_scans
+from monai_dbt.detectors.featureless.collecting import RegionCollector, known_regions, lesions_hit, map_scans
 from monai_dbt.detectors.featureless.knowledge import NEGATIVES, Kind, KnowledgeBase, KnownRegions
 from monai_dbt.detectors.featureless.scan import Scan
 from monai_dbt.detectors.featureless.settings import FeaturelessSettings, Scheme
-from monai_dbt.metrics.bootstrap import bootstrap_interval, paired_bootstrap
+from monai_dbt.metrics.curves import partial_roc_area, roc_area
 from monai_dbt.metrics.information import decision_index
-from monai_dbt.metrics.roc import partial_roc_area, roc_area
+from monai_dbt.metrics.intervals import bootstrap_interval, paired_bootstrap
 
+SIGMAS_MM = (2.72, 3.4, 4.76, 6.12, 8.16, 12.92)  # the ends of the paper's range, and its two best pairs
 SLABS_MM = {"slice": 0.0, "slab": 5.0}
 _AREAS = {"area": roc_area, "partial area": partial_roc_area}
 _NEGATIVES_PER_MASS = (0.25, 0.5, 1, 2, 3, 5, 10, 15, 20, 25, 30, 40, 50)
+
+
+def search_sigmas(
+    training: Dataset, settings: FeaturelessSettings, sigmas_mm: Sequence[float] = SIGMAS_MM, rule: str = "centre"
+) -> pd.DataFrame:
+    """Stage 1 with each rising pair of ``sigmas_mm``, on those of the training cases that have lesions.
+
+    Returns a row for each pair: ``first_mm, second_mm``, the ``sensitivity`` of all its candidates, and their
+    false positives per volume, ``fps``.
+    """
+    pairs = list(combinations(sorted(set(sigmas_mm)), 2))
+    if not pairs:
+        raise InputError(f"The search needs two or more different sigmas, not {list(sigmas_mm)}.")
+    trials = [settings.changed(sigmas_mm=pair).stage_one for pair in pairs]
+
+    def count(scan: Scan, lesions: pd.DataFrame) -> list[tuple[int, int]]:
+        counted = np.flatnonzero(~lesions["ignore"])
+        hits = (lesions_hit(scan, scan.candidates(trial), lesions, rule) for trial in trials)
+        return [(int(np.isin(counted, hit).sum()), int((hit < 0).sum())) for hit in hits]
+
+    diseased = training.select(training.cases.loc[with_lesions(training), "case"])
+    found, false = np.sum(map_scans(count, diseased, settings, "Searching sigmas"), axis=0).T
+    table = pd.DataFrame(pairs, columns=["first_mm", "second_mm"])
+    return table.assign(sensitivity=found / (~diseased.lesions["ignore"]).sum(), fps=false / len(diseased))
+
+
+def best_sigmas(table: pd.DataFrame) -> tuple[float, float]:
+    """The paper's choice: the most sensitive pair, and among equals the one with the fewest false positives."""
+    best = table.sort_values(["sensitivity", "fps"], ascending=[False, True]).iloc[0]
+    return float(best["first_mm"]), float(best["second_mm"])
 
 
 class Study:

@@ -11,14 +11,13 @@ import torch
 
 from monai_dbt.core.errors import InputError, unknown_name
 from monai_dbt.data.preparation import PreparedVolume
-from monai_dbt.detectors.looks import Look, input_size
-from monai_dbt.detectors.runtimes.base import Runtime
-from monai_dbt.detectors.runtimes.keeping import KeptModel
-from monai_dbt.detectors.runtimes.pytorch import TorchRuntime
+from monai_dbt.detectors.runtimes.cache import KeptModel
+from monai_dbt.detectors.runtimes.pytorch import Runtime, TorchRuntime
+from monai_dbt.detectors.slicewise.plan import Look, input_size
 
 if TYPE_CHECKING:
     from monai_dbt.detectors.runtimes.streams import Streams
-    from monai_dbt.networks.base import DetectionNetwork
+    from monai_dbt.networks.dense import DetectionNetwork
 
 RUNTIMES = ("auto", "eager", "openvino", "compiled")
 # The pixels of a job from which tuning pays: on the CPU 16 slices of 1024 x 512, on CUDA a thousand volumes of them.

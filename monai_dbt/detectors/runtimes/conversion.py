@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from monai_dbt.detectors.runtimes.library import frontends, openvino
+from monai_dbt.detectors.runtimes.quantising import quantise
 from monai_dbt.detectors.runtimes.streams import compile_for_cpu
-from monai_dbt.networks.base import DetectionNetwork
-from monai_dbt.networks.quantising import quantise
-from monai_dbt.networks.winograd import use_winograd
+from monai_dbt.detectors.runtimes.winograd import use_winograd
+from monai_dbt.networks.dense import DetectionNetwork
 
 
 def convert(network: DetectionNetwork, limits: Mapping[str, float] | None = None) -> openvino.Model:

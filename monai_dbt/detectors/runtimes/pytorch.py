@@ -1,8 +1,10 @@
-"""A network in PyTorch: float32 on the CPU, and reduced precision in large batches on CUDA."""
+"""The contract of a runtime, and a network in PyTorch: float32 on the CPU, reduced precision in batches on CUDA."""
 
 import logging
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,13 +13,29 @@ from torch import Tensor
 from monai_dbt.core.errors import InputError
 from monai_dbt.data.preparation import PreparedVolume
 from monai_dbt.detectors.devices import reduced_precision
-from monai_dbt.detectors.looks import Look, best_candidates, input_size, network_input
-from monai_dbt.detectors.runtimes.base import Runtime
+from monai_dbt.detectors.slicewise.plan import Look, best_candidates, input_size, network_input
 
 _BATCH_PIXELS = {"cpu": 2**19, "cuda": 2**24}  # The most; larger batches gain nothing.
 _BYTES_PER_PIXEL = 1000  # A generous guess at the peak of ResNet-50 CU-Net in reduced precision.
-
 logger = logging.getLogger(__name__)
+
+
+class Runtime(ABC):
+    """Stands for a network's ``forward`` and nothing else."""
+
+    @property
+    @abstractmethod
+    def network(self) -> Any:
+        """The network in PyTorch: a module that keeps the contract of ``DetectionNetwork``."""
+
+    @property
+    @abstractmethod
+    def device(self) -> torch.device:
+        """Where it computes."""
+
+    @abstractmethod
+    def run(self, volume: PreparedVolume, looks: Sequence[Look], volumes_left: int = 0) -> np.ndarray:
+        """``best_candidates`` of each look, in float32. ``volumes_left`` tells whether tuning would pay."""
 
 
 class TorchRuntime(Runtime):

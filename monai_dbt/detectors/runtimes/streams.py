@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from monai_dbt.core.threads import thread_budget
+from monai_dbt.core.parallel import thread_budget
 from monai_dbt.data.preparation import PreparedVolume
-from monai_dbt.detectors.looks import Look, best_candidates, input_size, network_input
 from monai_dbt.detectors.runtimes.library import core, openvino
+from monai_dbt.detectors.slicewise.plan import Look, best_candidates, input_size, network_input
 
 _MOST_STREAMS = 4  # Slices side by side scale better than threads within one, but each has its own memory.
 _OWN_SIZE_PIXELS = 2**21  # From this much work for each thread, compiling for a volume's own size pays.

@@ -12,11 +12,11 @@ from pydicom.filereader import read_partial
 from pydicom.multival import MultiValue
 from pydicom.uid import UID, DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
-from monai_dbt.core.errors import InputError
-from monai_dbt.io.problems import reading
+from monai_dbt.core.errors import InputError, reading
 
 _PIXEL_DATA = (0x7FE0, 0x0010)
 _FIRST_PIXEL_TAG, _PER_FRAME_TAG = 0x7FE00008, 0x52009230
+_VIEWS = {"399162004": "CC", "R-10242": "CC", "399368009": "MLO", "R-10226": "MLO"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,3 +107,16 @@ def read_header(path: Path, brief: bool = False) -> Header:
             return Header(path, dataset, UID(syntax), None)
         size = 12 if element[4:6] in (b"OB", b"OW", b"UN") else 8
         return Header(path, dataset, UID(syntax), start + size, element[size - 4 : size] == b"\xff" * 4)
+
+
+def laterality_of(header: Header) -> str | None:
+    """``L`` or ``R``, if stated."""
+    names = ("FrameLaterality", "ImageLaterality", "Laterality")
+    sides = (header.holder("FrameAnatomySequence", name).get(name) for name in names)
+    return next((str(side) for side in sides if side), None)
+
+
+def view_of(header: Header) -> str | None:
+    """``CC`` or ``MLO`` by the view's code, else ViewPosition, if stated."""
+    coded = [_VIEWS.get(str(item.get("CodeValue"))) for item in header.dataset.get("ViewCodeSequence") or ()]
+    return next(filter(None, [*coded, header.text("ViewPosition")]), None)

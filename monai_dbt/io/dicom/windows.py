@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pydicom
 
-from monai_dbt.core.window import Window
+from monai_dbt.core.volume import Window
 from monai_dbt.io.dicom.header import Header, numbers_of
 
 _VOI = "FrameVOILUTSequence"

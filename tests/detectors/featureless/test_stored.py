@@ -10,7 +10,7 @@ from monai_dbt.core.dataset import Case
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.volume import Volume
 from monai_dbt.detectors import featureless
-from monai_dbt.detectors.model_file import read_description, read_tensors, write_model
+from monai_dbt.detectors.store import read_description, read_tensors, write_model
 
 VERSION_1 = Path(__file__).parents[2] / "fixtures" / "v1" / "featureless"
 

@@ -10,9 +10,9 @@ import torch
 from monai_dbt import InputError, engines, io, load_detector
 from monai_dbt.cli.main import main
 from monai_dbt.core import Case, Volume
-from monai_dbt.detectors.looks import plan_looks
-from monai_dbt.detectors.model_file import write_model
-from monai_dbt.detectors.runtimes import choosing, conversion, keeping, streams
+from monai_dbt.detectors.runtimes import cache, choosing, conversion, streams
+from monai_dbt.detectors.slicewise.plan import plan_looks
+from monai_dbt.detectors.store import write_model
 from tests.runs import run_process
 
 SPY = """
@@ -126,7 +126,7 @@ def test_a_damaged_entry_is_made_again(folder, conversions, tmp_path):
 
 
 def test_other_weights_get_another_entry_and_old_ones_go(folder, conversions, tmp_path, monkeypatch):
-    monkeypatch.setattr(keeping, "MOST_ENTRIES", 1)
+    monkeypatch.setattr(cache, "MOST_ENTRIES", 1)
     network = load_detector(folder / "model", "cpu", runtime="openvino").networks[0]
     network.head.scales.data += 1
     write_model(tmp_path / "other", json.loads((folder / "model/models/model.json").read_text()), network.state_dict())

@@ -5,9 +5,9 @@ import torch
 from monai_dbt import InputError
 from monai_dbt.core import Case, Volume
 from monai_dbt.data import Preparation, prepare_volume
-from monai_dbt.detectors.looks import plan_looks
 from monai_dbt.detectors.runtimes import pytorch
 from monai_dbt.detectors.runtimes.pytorch import TorchRuntime
+from monai_dbt.detectors.slicewise.plan import plan_looks
 from monai_dbt.io import open_case
 from monai_dbt.networks import build_network
 

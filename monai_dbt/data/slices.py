@@ -1,0 +1,173 @@
+"""Training samples of three slices with their boxes, and batches of them in an order that resuming does not change."""
+
+import multiprocessing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from monai.transforms import Randomizable
+from monai.utils import convert_to_tensor
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import DataLoader, Sampler
+
+from monai_dbt.core.boxes import IGNORED, LESION, PADDING, box_areas, boxes_from_table, clip_boxes
+from monai_dbt.core.dataset import Dataset
+from monai_dbt.core.errors import InputError
+from monai_dbt.core.parallel import rank, thread_budget, world_size
+from monai_dbt.data.cache import VolumeCache
+from monai_dbt.data.preparation import PreparedVolume
+from monai_dbt.transforms.canvas import pad_canvas
+
+IN_FOCUS = 0.25  # A lesion is a target within this share of its depth from its central slice,
+VISIBLE = 0.6  # neither target nor background up to this share, and beyond it an echo that crops can seek out.
+
+
+class SliceDataset(torch.utils.data.Dataset):
+    """An endless, seeded series of samples. Sample ``i`` depends on ``seed`` and ``i`` alone, augmentation included.
+
+    A sample has ``image`` (3, rows, columns) in 0..1, ``boxes`` (N, 4), ``labels`` (N,) and ``tissue``. Lesions take
+    turns in shuffled rounds. A lesion of unknown depth is taken to be as deep as it is wide.
+
+    Args:
+        negatives: the share of samples drawn instead from any slice of any case: normal cases, and the lesion-free
+            slices of the others.
+        off_centre: draw any slice on which the lesion is in focus, not only its central one.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        cache: VolumeCache,
+        transform: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
+        negatives: float = 0.25,
+        off_centre: bool = True,
+        seed: int = 0,
+    ):
+        dataset = dataset.labelled()
+        self.cases, self.cache, self.transform = list(dataset), cache, transform
+        self.negatives, self.off_centre, self.seed = negatives, off_centre, seed
+        lesions, number = dataset.lesions, {case.id: i for i, case in enumerate(self.cases)}
+        self._case, self._boxes = lesions["case"].map(number).to_numpy(int), boxes_from_table(lesions)
+        self._slice, self._depth = lesions["slice"].to_numpy(int), lesions["depth"].to_numpy(float)
+        self._ignore = lesions["ignore"].to_numpy(bool)
+        self._targets = np.flatnonzero(~self._ignore)
+        if not len(self._targets):
+            raise InputError(f"{dataset.name!r} has no lesions to train on.")
+        cache.fill(self.cases)
+
+    def __len__(self) -> int:
+        """One round: the number of lesions. Higher indices are valid too."""
+        return len(self._targets)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        rng = np.random.default_rng([self.seed, 0, index])
+        if rng.random() < self.negatives:
+            case = int(rng.integers(len(self.cases)))
+            volume = self.cache.load(self.cases[case])
+            centre = rng.integers(len(volume.image))
+        else:
+            turn, place = divmod(index, len(self))
+            lesion = np.random.default_rng([self.seed, 1, turn]).permutation(self._targets)[place]
+            case = self._case[lesion]
+            volume = self.cache.load(self.cases[case])
+            (central,), (depth,) = self._extents(volume, np.array([lesion]))
+            reach = int(IN_FOCUS * depth) if self.off_centre else 0
+            centre = rng.integers(max(central - reach, 0), min(central + reach + 1, len(volume.image)))
+        sample = self._sample(volume, np.flatnonzero(self._case == case), int(centre))
+        if isinstance(self.transform, Randomizable):
+            self.transform.set_random_state(int(rng.integers(2**31)))
+        return sample if self.transform is None else self.transform(sample)  # bool(Compose) would reseed it.
+
+    def _sample(self, volume: PreparedVolume, lesions: np.ndarray, centre: int) -> dict[str, Any]:
+        central, depths = self._extents(volume, lesions)
+        away = abs(centre - central) / depths
+        boxes = clip_boxes(volume.canvas.to_canvas(self._boxes[lesions]), volume.canvas.size)
+        labels = np.select(
+            [self._ignore[lesions], away <= IN_FOCUS, away <= VISIBLE], [IGNORED, LESION, IGNORED], PADDING
+        )
+        shown = box_areas(boxes) > 0
+        return {"image": volume.stacks(centre), "boxes": boxes[shown], "labels": labels[shown], "tissue": volume.tissue}
+
+    def _extents(self, volume: PreparedVolume, lesions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The central slice in the prepared volume, and the depth in slices."""
+        step, row, column = volume.spacing
+        assumed = np.sqrt(box_areas(self._boxes[lesions]) * row * column) / step
+        depths = np.where(np.isnan(self._depth[lesions]), assumed, self._depth[lesions])
+        return np.argsort(volume.order)[self._slice[lesions]], depths.clip(1)
+
+
+def collate_slices(samples: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
+    """``image`` (B, 3, H, W), ``boxes`` (B, M, 4), ``labels`` (B, M) and, if the samples have it, ``density``.
+
+    Images are padded with their darkest value to a common multiple of 32. Boxes are float32 and padded to a common
+    M >= 1 with the label ``PADDING``, so a batch without lesions is an ordinary batch.
+    """
+    rows, columns = (max(sample["image"].shape[axis] for sample in samples) for axis in (-2, -1))
+    batch = {}
+    for key in ("image", "density") if "density" in samples[0] else ("image",):
+        images = [convert_to_tensor(sample[key], torch.float32) for sample in samples]
+        batch[key] = torch.stack([pad_canvas(image, float(image.min()), (rows, columns)) for image in images])
+    boxes = [torch.as_tensor(sample["boxes"], dtype=torch.float32).reshape(-1, 4) for sample in samples]
+    labels = [
+        torch.as_tensor(sample.get("labels", [LESION] * len(own)), dtype=torch.int64)
+        for sample, own in zip(samples, boxes, strict=True)
+    ]
+    batch["boxes"] = pad_sequence([*boxes, torch.zeros(1, 4)], batch_first=True)[:-1]
+    batch["labels"] = pad_sequence([*labels, torch.tensor([PADDING])], batch_first=True, padding_value=PADDING)[:-1]
+    return batch
+
+
+class EpochSampler(Sampler[int]):
+    """Counts on from epoch to epoch (the first is 1); each process takes its share of every batch."""
+
+    def __init__(self, samples: int):
+        self.samples, self.epoch = samples, 1
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return self.samples // world_size()
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range((self.epoch - 1) * self.samples + rank(), self.epoch * self.samples, world_size()))
+
+
+def slice_loader(
+    dataset: torch.utils.data.Dataset,
+    batch_size: int,
+    steps: int,
+    device: torch.device | str = "cpu",
+    workers: int | None = 0,
+) -> DataLoader:
+    """A loader of ``steps`` batches an epoch. ``batch_size`` counts the samples of all processes together.
+
+    ``workers`` are processes that make samples ahead of the steps; None chooses their number.
+    """
+    cuda = torch.device(device).type == "cuda"
+    if workers is None:
+        workers = _workers(cuda, steps)
+    if type(workers) is not int or workers < 0:
+        raise InputError(f"--workers must be a whole number from 0, not {workers!r}.")
+    if batch_size % world_size():
+        raise InputError(f"--batch_size ({batch_size}) must be a multiple of the {world_size()} processes.")
+    return DataLoader(
+        dataset,
+        batch_size // world_size(),
+        sampler=EpochSampler(steps * batch_size),
+        collate_fn=collate_slices,
+        num_workers=workers,
+        persistent_workers=cuda and workers > 0,  # The CPU's one worker is soon started, and ends with training.
+        pin_memory=cuda,
+        generator=torch.Generator(),  # Starting the loader then draws nothing from the global random state.
+    )
+
+
+def _workers(cuda: bool, steps: int) -> int:
+    """A GPU needs many to keep it fed. On the CPU one is enough, and it is not worth starting for a few steps."""
+    if cuda:
+        return min(max(thread_budget() - 1, 4), 12)  # torchrun sets a budget of one thread unless told otherwise.
+    forks = multiprocessing.get_all_start_methods()[0] == "fork"  # Other workers would run the user's script again.
+    return int(forks and thread_budget() > 1 and steps >= 20)

@@ -1,0 +1,1 @@
+"""A 2D network as a detector of volumes."""

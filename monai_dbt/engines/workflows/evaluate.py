@@ -1,0 +1,112 @@
+"""Scores results and writes the figures and the report."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from monai_dbt import __version__, io
+from monai_dbt.core.dataset import Case, Dataset
+from monai_dbt.core.errors import InputError, require_no_failures
+from monai_dbt.core.files import PathLike, write_json, write_text
+from monai_dbt.core.parallel import map_in_threads, rank
+from monai_dbt.core.results import Results
+from monai_dbt.detectors.base import Detector
+from monai_dbt.engines.distributed import on_first
+from monai_dbt.engines.workflows.predict import predict_cases
+from monai_dbt.metrics.evaluation import Evaluation, evaluate
+from monai_dbt.metrics.summary import summarise
+from monai_dbt.reporting.curves import curve_table
+from monai_dbt.reporting.gallery import PICTURES
+from monai_dbt.reporting.pages import evaluation_report, prediction_report
+from monai_dbt.reporting.tables import evaluation_text
+
+
+def write_evaluation(
+    dataset: Dataset,
+    results: Results,
+    out_dir: PathLike,
+    rule: str = "centre",
+    fps: Sequence[float] | None = None,
+    detector: Detector | None = None,
+    *,
+    by: Sequence[str] = (),
+    pictures: int = PICTURES,
+    **options: Any,
+) -> Evaluation:
+    """Write ``metrics.json``, ``froc.csv`` and ``report.html`` into ``out_dir``.
+
+    Args:
+        fps: None takes 1, 2, 3, 4, or 0.25, 0.5, 1, 2 where every case is one slice.
+        detector: the model that made the marks, to add its heat maps to the report.
+        by: columns of either table to add to the subgroups.
+        pictures: how many hits, misses and false positives the report shows, each.
+        options: the other arguments of ``metrics.evaluate``.
+    """
+    evaluation = evaluate(with_header_facts(dataset, results), results, rule, fps, **options)
+    summary = summarise_results(evaluation, dataset, results, by)
+    report = evaluation_report(evaluation, summary, detector, pictures)
+    write_json(Path(out_dir, "metrics.json"), summary)
+    write_text(Path(out_dir, "froc.csv"), curve_table(evaluation).to_csv(index=False, float_format="%.6g"))
+    write_text(Path(out_dir, "report.html"), report)
+    return evaluation
+
+
+def write_prediction_report(
+    cases: Iterable[Case], results: Results, out_dir: PathLike, detector: Detector | None = None
+) -> Path:
+    """Write ``report.html`` for results without labels, and return its path."""
+    path = Path(out_dir, "report.html")
+    write_text(path, prediction_report(cases, results, detector))
+    return path
+
+
+def summarise_results(
+    evaluation: Evaluation, dataset: Dataset, results: Results, by: Sequence[str] = ()
+) -> dict[str, Any]:
+    """The content of ``metrics.json``: the figures, and where the marks came from."""
+    about = json.loads(json.dumps(results.about), parse_constant=lambda _: None)  # strict JSON has no NaN
+    return summarise(evaluation, by) | {"dataset": dataset.name, "about": about, "version": __version__}
+
+
+def with_header_facts(dataset: Dataset, *results: Results) -> Dataset:
+    """The dataset with ``slices``, ``pixel_mm`` and ``slice_mm`` filled in for the answered cases that have lesions.
+
+    The depth test and the sizes in millimetres need them. Only headers are read, and only where the table leaves a
+    gap. An unreadable image, an assumed spacing and pixels that are not square leave it open.
+    """
+    columns, ids = ["slices", "pixel_mm", "slice_mm"], dataset.cases["case"]
+    known = dataset.cases.reindex(columns=columns).apply(pd.to_numeric, errors="coerce").set_axis(ids)
+    answered = ids.isin(pd.concat([each.cases["case"] for each in results]))
+    cases = list(
+        dataset.select(ids[answered & ids.isin(dataset.lesions["case"]) & known.isna().any(axis=1).to_numpy()])
+    )
+    read = map_in_threads(_header_facts, cases, "Headers")
+    known = known.fillna(pd.DataFrame(read, [case.id for case in cases], columns, dtype=float))
+    return replace(dataset, cases=dataset.cases.assign(**{name: known[name].to_numpy() for name in columns}))
+
+
+def _header_facts(case: Case) -> tuple[float | None, ...]:
+    try:
+        source = io.open_case(case)
+    except (InputError, OSError):
+        return None, None, None
+    step, row, column = source.spacing
+    pixel_mm = row if source.pixel_source != "assumed" and row == column else None
+    return source.shape[0], pixel_mm, None if source.slice_source == "assumed" else step
+
+
+def score_detector(
+    detector: Detector, dataset: Dataset, out_dir: Path, rule: str = "centre", about: Mapping[str, Any] | None = None
+) -> Evaluation:
+    """Write results, ``metrics.json`` and ``report.html``, and print the figures. Failed cases then raise."""
+    results = predict_cases(detector, list(dataset), out_dir, about)
+    evaluation = on_first(lambda: write_evaluation(dataset, results, out_dir, rule, detector=detector))
+    if rank() == 0:
+        print(f"Scored: {results.about.get('data', dataset.name)}, split {results.about.get('split') or 'all'}.")
+        print(f"{evaluation_text(evaluation)}\nReport: {out_dir / 'report.html'}")
+    require_no_failures(results, out_dir)
+    return evaluation

@@ -1,0 +1,114 @@
+"""Trains the featureless detector: one pass over the cases fills its knowledge base."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from monai_dbt.core.dataset import Dataset
+from monai_dbt.core.errors import InputError
+from monai_dbt.core.files import PathLike, atomic_path, fingerprint, write_json
+from monai_dbt.detectors.featureless.collecting import RegionCollector, map_scans
+from monai_dbt.detectors.featureless.detector import FeaturelessDetector, load_featureless, save
+from monai_dbt.detectors.featureless.knowledge import Kind, KnowledgeBase, KnownRegions
+from monai_dbt.detectors.featureless.scan import Scan
+from monai_dbt.detectors.featureless.settings import FeaturelessSettings, make_settings
+from monai_dbt.detectors.featureless.study import SIGMAS_MM
+from monai_dbt.engines.workflows.config import as_path
+from monai_dbt.engines.workflows.featureless_study import write_sigma_search
+from monai_dbt.engines.workflows.run import TrainingRun
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class KnowledgeBaseTrainer:
+    """Collects the regions of ``dataset`` and stores the model in a started ``job``. Run again, it resumes.
+
+    Args:
+        earlier: a model whose knowledge base is to be extended.
+        search: True, or a list of millimetres, chooses the two sigmas on ``dataset`` first.
+        max_epochs: what MONAI asks of every trainer. One pass does all there is to do.
+    """
+
+    job: TrainingRun
+    dataset: Dataset
+    inferer: RegionCollector
+    earlier: FeaturelessDetector | None = None
+    search: bool | Sequence[float] = False
+    max_epochs: int = 1
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.search, bool | list | tuple):
+            raise InputError(f"--search_sigmas is True, False or a list such as [3,5,8], not {self.search!r}.")
+        if self.search and self.earlier:
+            raise InputError("An extended knowledge base keeps its sigmas: leave out --search_sigmas or --init_from.")
+
+    def run(self) -> list[str]:
+        """Train, and return notes for the report."""
+        collector = replace(self.inferer, settings=self.inferer.settings.changed(sigmas_mm=self._searched_sigmas()))
+        settings = collector.settings
+
+        def collect(scan: Scan, lesions: pd.DataFrame) -> KnownRegions:
+            path = self.job.state_dir / "regions" / f"{fingerprint([scan.case.id, scan.case.projections])}.npz"
+            if not path.exists():
+                with atomic_path(path) as partial:
+                    np.savez(partial, **vars(collector.collect(scan, lesions)))
+            with np.load(path) as arrays:
+                return KnownRegions(**arrays)
+
+        known = KnownRegions.joined(map_scans(collect, self.dataset, settings, "Collecting regions"))
+        knowledge = self.earlier.knowledge.extended(known) if self.earlier else KnowledgeBase(known, settings.stage_two)
+        detector = FeaturelessDetector.fit(settings.stage_one, knowledge)
+        save(
+            replace(detector, about={**detector.about, "trained_on": self._trained_on(knowledge)}), self.job.models_dir
+        )
+        masses, false, normal = (int((knowledge.known.kinds == kind).sum()) for kind in Kind)
+        notes = [f"The knowledge base holds {masses:,} masses, {false:,} false candidates, {normal:,} normal regions."]
+        scored = self.job.splits.scored
+        if variant := sum(not settings.stage_one.uses_projections(case) for case in scored):
+            notes.append(f"Slice variant: stage 1 searched the slices, not projections, of {variant:,} of the cases.")
+        logger.info(" ".join(notes))
+        return notes
+
+    def _searched_sigmas(self) -> tuple[float, float] | None:
+        if self.search is False:
+            return None
+        chosen = self.job.state_dir / "sigmas.json"
+        if not chosen.exists():
+            grid, collector = SIGMAS_MM if self.search is True else self.search, self.inferer
+            write_json(
+                chosen, write_sigma_search(self.dataset, collector.settings, chosen.parent, grid, collector.rule)
+            )
+        return tuple(json.loads(chosen.read_bytes()))
+
+    def _trained_on(self, knowledge: KnowledgeBase) -> dict[str, object]:
+        """Counts of what the base holds, earlier cases included."""
+        known, earlier = knowledge.known, (self.earlier.about.get("trained_on") or {}) if self.earlier else {}
+        simulated = self.job.trained_on["simulated"] and earlier.get("simulated", True)
+        return {
+            "simulated": simulated,
+            "cases": len(np.unique(known.volumes)),
+            "patients": len(np.unique(known.patients)),
+        }
+
+
+def earlier_model(init_from: PathLike | None) -> FeaturelessDetector | None:
+    """The model that a bundle's ``--init_from`` names, if any."""
+    return None if init_from is None else load_featureless(as_path(init_from))
+
+
+def featureless_settings(
+    recipe: str | None = None, earlier: FeaturelessDetector | None = None, **changes: object
+) -> FeaturelessSettings:
+    """``make_settings``; but a model that is being extended keeps its own, or its regions would not compare."""
+    if earlier is None:
+        return make_settings(recipe, **changes)
+    if (
+        earlier.settings.changed(**changes) if recipe is None else make_settings(recipe, **changes)
+    ) != earlier.settings:
+        raise InputError("--init_from extends a knowledge base under its own settings. Leave out the other settings.")
+    return earlier.settings

@@ -1,0 +1,107 @@
+"""Named sets of training settings."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from monai_dbt.core.errors import unknown_name
+from monai_dbt.core.settings import Settings
+from monai_dbt.data.preparation import Preparation
+from monai_dbt.detectors.slicewise.detector import Inference
+from monai_dbt.detectors.slicewise.model import NetworkModel
+from monai_dbt.networks.spec import NetworkSpec
+
+
+class Recipe(NetworkModel):
+    """A model's settings and how it is trained. The defaults, here and in the three parts, are the paper's."""
+
+    name: str
+
+    crop: int | None = Field(None, ge=32, le=2048, multiple_of=32)  #: the side of a sample; None takes whole slices
+    zoom: float = Field(1.0, ge=1, le=4)
+    degrees: float = Field(0.0, ge=0, le=180)
+    transpose: bool = False
+    tone: float = Field(0.0, ge=0, lt=1)  #: the most that contrast and brightness change, in tissue deviations
+    negatives: float = Field(0.0, ge=0, lt=1)  #: the share of samples from any slice of any case
+    off_centre: bool = False
+    normals: float = Field(0.0, ge=0)  #: normal cases used in training for each case with lesions
+
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+    learning_rate: float = Field(1e-3, gt=0)
+    backbone_rate: float = Field(1.0, ge=0)  #: the backbone's share of the learning rate
+    weight_decay: float = Field(1e-4, ge=0)
+    schedule: Literal["step", "cosine"] = "step"  #: ``step`` falls to a tenth after two thirds of the epochs
+    warmup_steps: int = Field(500, ge=0)
+    clip_norm: float = Field(35.0, gt=0)
+    batch_size: int = Field(4, ge=1)
+    epoch_length: int | None = Field(None, ge=1)  #: in steps; None shows each lesion once
+    max_epochs: int = Field(45, ge=1)
+    val_interval: int = Field(1, ge=1)
+    patience: int | None = Field(10, ge=1)  #: validations without gain before stopping; None keeps the last epoch
+
+    def summary(self) -> str:
+        """One sentence for logs and reports."""
+        return f"Recipe {self.name}: {self.network.architecture} on {self.network.backbone}, {self.max_epochs} epochs."
+
+    def steps(self, lesions: int) -> int:
+        """The steps of one epoch."""
+        return self.epoch_length or -(-lesions // self.batch_size)
+
+
+_IMPROVED = {
+    "group_norm": False,
+    "top_down": True,
+    "centre_radius": 1.5,
+    "context_mm": 4.0,
+    "merge": "fusion",
+    "flips": True,
+    "peak_share": 0.85,
+    "zoom": 1.5,
+    "degrees": 30.0,
+    "transpose": True,
+    "tone": 0.25,
+    "negatives": 0.35,
+    "off_centre": True,
+    "normals": 2.0,
+    "optimizer": "adamw",
+    "weight_decay": 0.05,
+    "schedule": "cosine",
+    "clip_norm": 5.0,
+    "backbone_rate": 0.3,
+}
+RECIPES: dict[str, dict[str, Any]] = {
+    "paper": {},
+    "default": _IMPROVED
+    | {"channels": 128, "tower_depth": 2, "size": (1280, 1024), "pixel_mm": 0.25, "crop": 384, "batch_size": 16}
+    | {"learning_rate": 3e-4, "warmup_steps": 300, "epoch_length": 200, "max_epochs": 30}
+    | {"val_interval": 2, "patience": 6},
+    "compact": _IMPROVED
+    | {"backbone": "convnext_atto.d2_in1k", "channels": 64, "tower_depth": 2}
+    | {"size": (768, 640), "pixel_mm": 0.4, "crop": 192, "batch_size": 4, "step_mm": 2.0}
+    | {"learning_rate": 7e-4, "backbone_rate": 0.2, "warmup_steps": 60}
+    | {"epoch_length": 150, "max_epochs": 10, "val_interval": 10, "patience": None},
+}
+_PARTS: dict[str, type[Settings]] = {"network": NetworkSpec, "preparation": Preparation, "inference": Inference}
+
+
+def make_recipe(name: str | None = None, demonstration: bool = False, **changes: Any) -> Recipe:
+    """A recipe with any of its values, or those of its three parts, changed.
+
+    A change to None leaves the recipe's value; the text ``"none"`` sets it to None. Without a name the recipe is
+    ``default``, or ``compact`` for a ``demonstration``.
+
+    >>> make_recipe("compact", architecture="fcos", max_epochs=2).network.architecture
+    'fcos'
+    """
+    name = name or ("compact" if demonstration else "default")
+    if name not in RECIPES:
+        raise unknown_name("recipe", name, RECIPES)
+    values = RECIPES[name] | {k: None if v == "none" else v for k, v in changes.items() if v is not None}
+    known = set(Recipe.model_fields).union(*(part.model_fields for part in _PARTS.values())) - {"name", *_PARTS}
+    if stray := sorted(set(values) - known):
+        raise unknown_name("setting", stray[0], known)
+    parts = {
+        key: model.checked({field: values.pop(field) for field in model.model_fields if field in values})
+        for key, model in _PARTS.items()
+    }
+    return Recipe.checked({"name": name, **parts, **values})

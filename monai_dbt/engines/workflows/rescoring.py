@@ -1,0 +1,83 @@
+"""The featureless detector's stage 2 on another detector's results."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from monai_dbt.core.dataset import Case, Dataset
+from monai_dbt.core.errors import InputError
+from monai_dbt.core.files import PathLike
+from monai_dbt.core.results import Detection, Results
+from monai_dbt.detectors.base import Detector
+from monai_dbt.detectors.featureless.blend import SCORES, Blend
+from monai_dbt.detectors.featureless.collecting import lesions_hit, map_scans
+from monai_dbt.detectors.featureless.detector import FeaturelessDetector
+from monai_dbt.detectors.featureless.scan import Scan
+from monai_dbt.engines.workflows.predict import predict_cases
+from monai_dbt.metrics.matching import name_some
+
+
+def rescore_results(
+    detector: FeaturelessDetector,
+    dataset: Dataset,
+    results: Results,
+    out_dir: PathLike,
+    calibration: Results | None = None,
+    rule: str = "centre",
+) -> Results:
+    """Write the same marks with new scores, keeping the old ones as ``first_score``. Failed cases stay failed.
+
+    The new score is the decision index. Given ``calibration``, the first detector's results on other labelled
+    patients of the dataset, it is a blend of both scores that is fitted there.
+    """
+    answered, blend = _answered(dataset, results), None
+    if calibration is not None:
+        known = _answered(dataset, calibration)
+        if shared := set(known.cases["patient"]) & set(answered.cases["patient"]):
+            raise InputError(
+                f"The calibration shares {len(shared):,} patients with the results, whose scores would then be tuned "
+                "on their own truth. Calibrate on other patients, such as those of the val split."
+            )
+        blend = _fit_blend(detector, known, calibration, rule)
+    about = {name: value for name, value in results.about.items() if name in ("data", "split", "fold", "notes")}
+    left_out = results.cases[results.cases["status"] != "ok"]
+    return predict_cases(_Rescorer(detector, results, blend), list(answered), out_dir, about, left_out)
+
+
+@dataclass(frozen=True, eq=False)
+class _Rescorer(Detector):
+    second: FeaturelessDetector
+    first: Results
+    blend: Blend | None
+
+    def detect(self, case: Case) -> Detection:
+        scan = Scan(case, self.second.settings)
+        return Detection(self.second.rescore(scan, _marks_of(self.first, case), self.blend), scan.source.shape)
+
+    def describe(self) -> dict[str, Any]:
+        joined = "blended with" if self.blend else "rescored by"
+        name = f"{self.first.about.get('model', 'a detector')}, {joined} mutual information"
+        return {"model": name, "blend": self.blend and self.blend.model_dump()}
+
+
+def _fit_blend(detector: FeaturelessDetector, dataset: Dataset, results: Results, rule: str) -> Blend:
+    def judged(scan: Scan, lesions: pd.DataFrame) -> pd.DataFrame:
+        marks = detector.rescore(scan, _marks_of(results, scan.case))
+        hit = lesions_hit(scan, marks, lesions, rule)
+        return marks.assign(hit=hit >= 0)[~np.isin(hit, np.flatnonzero(lesions["ignore"]))]
+
+    marks = pd.concat(map_scans(judged, dataset, detector.settings, "Calibrating"))
+    return Blend.fit(marks[list(SCORES)], marks["hit"].to_numpy(bool))
+
+
+def _marks_of(results: Results, case: Case) -> pd.DataFrame:
+    return results.marks[results.marks["case"] == case.id].drop(columns="case")
+
+
+def _answered(dataset: Dataset, results: Results) -> Dataset:
+    names = results.cases.loc[results.cases["status"] == "ok", "case"]
+    if len(unknown := names[~names.isin(dataset.cases["case"])]):
+        raise InputError(f"The results name cases that dataset {dataset.name!r} does not have: {name_some(unknown)}.")
+    return dataset.select(names)

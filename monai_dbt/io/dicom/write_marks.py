@@ -1,0 +1,198 @@
+"""Writes marks as DICOM: a structured report (template TID 1500) and a grayscale presentation state."""
+
+import copy
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pydicom
+from highdicom import VOILUT, ModalityLUTTransformation, PresentationLUTTransformation, pr, sr
+from highdicom.color import CIELabColor
+from pydicom.sr.coding import Code
+from pydicom.uid import generate_uid
+
+from monai_dbt import __version__
+from monai_dbt.core.errors import InputError
+from monai_dbt.core.files import PathLike, atomic_path
+from monai_dbt.core.volume import Window
+from monai_dbt.io.dicom.source import DicomSource
+
+NOTICE = "Research use only"
+_DATE = r"[12][0-9]{3}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])"
+_MAY_BE_EMPTY = {
+    **dict.fromkeys(("PatientName", "PatientID", "StudyID", "AccessionNumber", "ReferringPhysicianName"), ".+"),
+    **dict.fromkeys(("PatientBirthDate", "StudyDate"), _DATE),
+    "StudyTime": r"[0-9]{2,6}(\.[0-9]+)?",
+    "PatientSex": "[MFO]",
+}
+_MASS = Code("4147007", "SCT", "Mass")
+_SCORE = Code("SCORE", "99MONAIDBT", "Detection score")
+_NO_UNITS = Code("1", "UCUM", "no units")
+_SUMMARY = Code("111017", "DCM", "CAD Processing and Findings Summary")
+_WITH_FINDINGS = Code("111242", "DCM", "All algorithms succeeded; with findings")
+_WITHOUT_FINDINGS = Code("111241", "DCM", "All algorithms succeeded; without findings")
+_YELLOW = CIELabColor(90.0, -5.0, 85.0)
+
+
+class References:
+    """Copies of a volume's headers, with empty values where anonymisers dropped or spoilt what highdicom needs."""
+
+    def __init__(self, source: DicomSource) -> None:
+        self.source = source
+        self._copies = {header: _completed(header.dataset, source) for header, frame in source.frames if frame == 0}
+        self.images = list(self._copies.values())
+
+    def frame(self, index: float) -> tuple[pydicom.Dataset, int | None]:
+        """The image that holds a slice, and its frame number from 1; None in an image of one frame."""
+        header, frame = self.source.frames[int(index)]
+        return self._copies[header], frame + 1 if header.frames > 1 else None
+
+    def outline(self, mark: dict[Any, Any]) -> np.ndarray:
+        """A mark's closed outline as five (column, row) points; (0, 0) is the outer corner of the first pixel."""
+        left, top, right, bottom = mark["x"], mark["y"], mark["x"] + mark["width"], mark["y"] + mark["height"]
+        corners = np.array([[left, top], [right, top], [right, bottom], [left, bottom], [left, top]], float)
+        return corners.clip(0, self.source.shape[:0:-1])
+
+
+def new_series(number: int, what: str) -> dict[str, Any]:
+    """The arguments that give a new object a series of its own, as viewers want."""
+    return {
+        "series_instance_uid": generate_uid(),
+        "series_number": number,
+        "sop_instance_uid": generate_uid(),
+        "instance_number": 1,
+        "series_description": f"monai_dbt {what} ({NOTICE.lower()})",
+        "manufacturer": "monai_dbt",
+        "manufacturer_model_name": "monai_dbt",
+        "software_versions": __version__,
+        "device_serial_number": "0",
+    }
+
+
+def save(dataset: pydicom.Dataset, path: PathLike) -> None:
+    """Write an object atomically."""
+    with atomic_path(path) as partial:
+        dataset.save_as(partial, enforce_file_format=True)
+
+
+def _completed(original: pydicom.Dataset, source: DicomSource) -> pydicom.Dataset:
+    for keyword in ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID"):
+        if not original.get(keyword):
+            raise InputError(f"{source.path} has no {keyword}, so no DICOM object can refer to it.")
+    dataset = copy.deepcopy(original)
+    for keyword, form in _MAY_BE_EMPTY.items():
+        if not re.fullmatch(form, str(dataset.get(keyword) or "")):
+            setattr(dataset, keyword, "")
+    return dataset
+
+
+def write_structured_report(source: DicomSource, marks: pd.DataFrame, path: PathLike) -> None:
+    """Write a measurement group for each mark, on its slice of best focus, and a summary that also covers no marks.
+
+    The root is put together here because highdicom's own refuses an empty list, and images without ImagerPixelSpacing.
+    """
+    references = References(source)
+    device = sr.DeviceObserverIdentifyingAttributes(generate_uid(entropy_srcs=["monai_dbt", __version__]), "monai_dbt")
+    images = [
+        sr.ImageContentItem(
+            Code("260753009", "SCT", "Source"), image.SOPClassUID, image.SOPInstanceUID, relationship_type="CONTAINS"
+        )
+        for image in references.images
+    ]
+    groups = [_group(references, mark, number)[0] for number, mark in enumerate(marks.to_dict("records"), start=1)]
+    summary = sr.CodeContentItem(_SUMMARY, _WITH_FINDINGS if groups else _WITHOUT_FINDINGS, "CONTAINS")
+    root = sr.ContainerContentItem(Code("126000", "DCM", "Imaging Measurement Report"), False, template_id="1500")
+    content = [
+        *sr.LanguageOfContentItemAndDescendants(sr.CodedConcept("en-US", "RFC5646", "English (United States)")),
+        *sr.ObservationContext(
+            observer_device_context=sr.ObserverContext(sr.CodedConcept("121007", "DCM", "Device"), device)
+        ),
+        sr.CodeContentItem(
+            Code("121058", "DCM", "Procedure reported"), Code("71651007", "SCT", "Mammography"), "HAS CONCEPT MOD"
+        ),
+        _container(
+            Code("111028", "DCM", "Image Library"), [_container(Code("126200", "DCM", "Image Library Group"), images)]
+        ),
+        *([_container(Code("126010", "DCM", "Imaging Measurements"), groups)] if groups else []),
+        _container(Code("C0034375", "UMLS", "Qualitative Evaluations"), [summary]),
+    ]
+    root.ContentSequence = sr.ContentSequence(content)
+    save(sr.ComprehensiveSR(references.images, root, is_complete=True, **new_series(9001, "marks")), path)
+
+
+def _group(
+    references: References, mark: dict[Any, Any], number: int
+) -> sr.PlanarROIMeasurementsAndQualitativeEvaluations:
+    image, frame = references.frame(mark["slice"])
+    shown_on = sr.SourceImageForRegion(image.SOPClassUID, image.SOPInstanceUID, [frame] if frame else None)
+    return sr.PlanarROIMeasurementsAndQualitativeEvaluations(
+        tracking_identifier=sr.TrackingIdentifier(generate_uid(), f"Mark {number}"),
+        referenced_region=sr.ImageRegion("POLYLINE", references.outline(mark), shown_on),
+        finding_type=_MASS,
+        algorithm_id=sr.AlgorithmIdentification("monai_dbt", __version__),
+        measurements=[sr.Measurement(_SCORE, float(mark["score"]), _NO_UNITS)],
+    )
+
+
+def _container(name: Code, items: list[Any]) -> sr.ContainerContentItem:
+    container = sr.ContainerContentItem(name, is_content_continuous=False, relationship_type="CONTAINS")
+    container.ContentSequence = sr.ContentSequence(items)
+    return container
+
+
+def write_presentation_state(source: DicomSource, marks: pd.DataFrame, path: PathLike) -> None:
+    """Write each mark's box and score on its slice of best focus, and the number of marks on every slice."""
+    references = References(source)
+    layer = pr.GraphicLayer("MARKS", order=1, display_color=_YELLOW)
+    caption = pr.TextObject(f"monai_dbt marks: {len(marks) or 'none'}. {NOTICE}.", "DISPLAY", (0.02, 0.02, 0.98, 0.06))
+    annotations = [
+        _annotation(references, layer, mark, number) for number, mark in enumerate(marks.to_dict("records"), 1)
+    ]
+    annotations.append(pr.GraphicAnnotation(references.images, layer, text_objects=[caption]))
+    state = pr.GrayscaleSoftcopyPresentationState(
+        references.images,
+        content_label="MARKS",
+        graphic_annotations=annotations,
+        graphic_layers=[layer],
+        **_grey_scale(source.read(source.shape[0] // 2).slice_windows[0]),
+        **new_series(9002, "boxes"),
+    )
+    state.Laterality = ""  # required to be present; the image's own is not always true
+    save(state, path)
+
+
+def _grey_scale(window: Window) -> dict[str, Any]:
+    """A presentation state imposes its own grey scale, so it repeats the one that the image is read with."""
+    assert window.limits is not None
+    low, high = window.limits
+    if window.table is not None and low >= 0:
+        entries = np.rint(window.table * 65535).astype(np.uint16)
+        voi = pr.SoftcopyVOILUTTransformation(voi_luts=[VOILUT(int(low), entries)])
+    elif window.sigmoid:
+        voi = pr.SoftcopyVOILUTTransformation((low + high) / 2, high - low, voi_lut_function="SIGMOID")
+    else:
+        voi = pr.SoftcopyVOILUTTransformation((low + high + 1) / 2, max(high - low + 1, 1))
+    return {
+        "modality_lut_transformation": ModalityLUTTransformation(window.intercept, window.slope, "US"),
+        "voi_lut_transformations": [voi],
+        "presentation_lut_transformation": PresentationLUTTransformation("INVERSE" if window.invert else "IDENTITY"),
+    }
+
+
+def _annotation(
+    references: References, layer: pr.GraphicLayer, mark: dict[Any, Any], number: int
+) -> pr.GraphicAnnotation:
+    image, frame = references.frame(mark["slice"])
+    outline = references.outline(mark)
+    return pr.GraphicAnnotation(
+        [image],
+        layer,
+        referenced_frame_number=frame,
+        graphic_objects=[pr.GraphicObject("POLYLINE", outline, "PIXEL", is_filled=False)],
+        text_objects=[
+            pr.TextObject(
+                f"{number}: {mark['score']:.2f}", "PIXEL", anchor_point=tuple(outline[3]), anchor_point_visible=False
+            )
+        ],
+    )

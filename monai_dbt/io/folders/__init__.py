@@ -1,0 +1,1 @@
+"""Datasets and results: folders of tables."""

@@ -1,0 +1,177 @@
+"""A dataset folder: ``cases.csv`` and ``lesions.csv``."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from monai_dbt.core.dataset import SPLITS, Dataset
+from monai_dbt.core.errors import InputError, raise_problems
+from monai_dbt.core.files import PathLike
+from monai_dbt.io.folders.tables import ColumnType, read_table, write_table
+
+BOX_COLUMNS: dict[str, ColumnType] = {
+    "case": "text",
+    **dict.fromkeys(("x", "y", "width", "height"), "number"),
+    "slice": "integer",
+}
+
+_CASE_OPTIONS: dict[str, ColumnType] = {
+    **dict.fromkeys(("patient", "patient_id", "study", "view", "split", "projections"), "text"),
+    **dict.fromkeys(("pixel_mm", "slice_mm"), "number"),
+    **dict.fromkeys(("fold", "slices", "rows", "columns"), "integer"),
+    **dict.fromkeys(("labelled", "labeled", "turned"), "flag"),
+}
+_LESION_OPTIONS: dict[str, ColumnType] = {"depth": "number", "kind": "text", "ignore": "flag"}
+_OTHER_NAMES = {"labeled": "labelled", "patient_id": "patient"}  # missed, these would leak or make false negatives
+_PATH_COLUMNS = ("image", "projections")
+_SPLIT_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+
+
+def read_dataset(folder: PathLike, problems: list[str] | None = None) -> Dataset:
+    """Read and check the two tables; no image is opened.
+
+    Raises one ``InputError`` for all that is wrong; or, if a list of ``problems`` is given, adds to it and goes on.
+    """
+    table = cases_table(folder)
+    found: list[str] = []
+    cases = _read_cases(table, found)
+    lesions = _read_lesions(table.with_name("lesions.csv"), cases, found, cases_are_sound=not found)
+    found += leaks(cases)
+    if problems is None:
+        raise_problems(found)
+    else:
+        problems += found
+    rows: dict[str, list[int]] = {}
+    for row, case in lesions["case"].items():
+        rows.setdefault(case, []).append(row)
+    return Dataset(cases.reset_index(drop=True), lesions.reset_index(drop=True), table.resolve().parent.name, rows)
+
+
+def read_cases(folder: PathLike) -> Dataset:
+    """Only the cases of a dataset, as prediction needs them; ``lesions.csv`` may be absent."""
+    table = cases_table(folder)
+    found: list[str] = []
+    cases = _read_cases(table, found).reset_index(drop=True)
+    raise_problems(found)
+    return Dataset(cases, _completed(pd.DataFrame(columns=list(BOX_COLUMNS))), table.resolve().parent.name)
+
+
+def write_dataset(dataset: Dataset, folder: PathLike) -> None:
+    """Write the two tables. Paths inside the folder become relative, so that it can be moved."""
+    folder = Path(os.path.abspath(folder))  # noqa: PTH100 - links stay as the user named them
+    cases, lesions = dataset.cases.copy(), dataset.lesions
+    for column in cases.columns.intersection(_PATH_COLUMNS):
+        cases[column] = cases[column].map(
+            lambda path: _relative(Path(path), folder) if path else "", na_action="ignore"
+        )
+    unused = [name for name in ("depth", "ignore") if name in lesions and not lesions[name].fillna(0).any()]
+    write_table(lesions.drop(columns=unused), folder / "lesions.csv")
+    write_table(cases, folder / "cases.csv")
+
+
+def cases_table(folder: PathLike) -> Path:
+    """The ``cases.csv`` of a dataset that is named by its folder or by that file."""
+    folder = Path(folder)
+    if not folder.exists():
+        raise InputError(f"The dataset {folder} does not exist.")
+    table = folder if folder.is_file() else folder / "cases.csv"
+    if not table.is_file():
+        raise InputError(f"{folder} is not a dataset: it has no cases.csv.")
+    return table
+
+
+def leaks(cases: pd.DataFrame) -> list[str]:
+    """A message for each patient, and each image, that is in two splits or folds."""
+    problems = []
+    for part in cases.columns.intersection(["split", "fold"]):
+        for column in ("patient", "image"):
+            pairs = cases[[column, part]].dropna().drop_duplicates()
+            for name, group in pairs[pairs.duplicated(column, keep=False)].groupby(column):
+                parts = " and ".join(str(value).removesuffix(".0") for value in group[part])
+                problems.append(f"The {column} {name!r} is in the {part}s {parts}. Keep each {column} in one {part}.")
+    return problems
+
+
+def flag_rows(table: pd.DataFrame, bad: pd.Series, path: PathLike, message: str) -> list[str]:
+    """A message for each bad row; ``message`` is a format string over the row's columns."""
+    rows = table[bad].to_dict("index")
+    return [f"{path}, row {number}: {message.format_map(row)}" for number, row in rows.items()]
+
+
+def _read_cases(path: Path, problems: list[str]) -> pd.DataFrame:
+    cases = read_table(path, {"case": "text", "image": "text"}, _CASE_OPTIONS, problems)
+    if cases.empty and not problems:
+        raise InputError(f"{path} lists no cases.")
+    cases = cases.rename(columns={other: name for other, name in _OTHER_NAMES.items() if name not in cases})
+    cases = cases.drop(columns=[name for name in ("split", "fold") if name in cases and cases[name].isna().all()])
+    cases["patient"] = cases["patient"].fillna(cases["case"]) if "patient" in cases else cases["case"]
+    cases["labelled"] = cases["labelled"].fillna(1).astype(bool) if "labelled" in cases else True
+    folder = path.absolute().parent
+    for column in cases.columns.intersection(_PATH_COLUMNS):
+        cases[column] = cases[column].map(lambda text: _absolute(text, folder), na_action="ignore")
+
+    twice = cases["case"].duplicated()
+    problems += flag_rows(cases, twice, path, "the case {case!r} is listed twice. Give each volume its own id.")
+    for column in cases.columns.intersection(["pixel_mm", "slice_mm"]):
+        bad = cases[column] <= 0
+        problems += flag_rows(cases, bad, path, f"{column!r} must be above 0, or empty.")
+        cases[column] = cases[column].mask(bad)
+    if "split" in cases:
+        cases["split"] = cases["split"].str.lower().replace(_SPLIT_SPELLINGS)
+        empty = cases["split"].isna()
+        unknown = ~empty & ~cases["split"].isin(SPLITS)
+        problems += flag_rows(cases, unknown, path, "the split {split!r} is not train, val or test.")
+        problems += flag_rows(cases, empty & cases["labelled"], path, "'split' is empty. Write train, val or test.")
+    return cases[~twice]
+
+
+def _read_lesions(path: Path, cases: pd.DataFrame, problems: list[str], cases_are_sound: bool) -> pd.DataFrame:
+    if not path.exists():
+        if cases["labelled"].any():
+            problems.append(
+                f"{path} does not exist. If every case is normal, give it only the header {','.join(BOX_COLUMNS)}; "
+                "if nobody has looked, set 'labelled' to false in cases.csv."
+            )
+        return _completed(pd.DataFrame(columns=list(BOX_COLUMNS)))
+    lesions = _completed(read_table(path, BOX_COLUMNS, _LESION_OPTIONS, problems))
+    if "kind" in lesions:
+        lesions["kind"] = lesions["kind"].str.lower()
+    known = lesions["case"].isin(cases["case"])
+    zeros = {name.lstrip("0"): name for name in cases["case"]}
+    alike = lesions["case"].str.lstrip("0").map(zeros)
+    faults = {
+        "the case {case!r} is not in cases.csv.": ~known & alike.isna() & cases_are_sound,
+        "the case {case!r} is in cases.csv only with other leading zeros. Format both columns as text.": ~known
+        & alike.notna(),
+        "the case {case!r} has a lesion, but cases.csv says that it is not labelled.": lesions["case"].isin(
+            cases.loc[~cases["labelled"], "case"]
+        ),
+        "the box is {width:g} x {height:g} pixels; both must be above 0.": lesions[["width", "height"]].min(axis=1)
+        <= 0,
+        "'slice' is {slice}; slices count from 0.": lesions["slice"] < 0,
+        "'depth' is {depth:g}; it must be above 0, or empty.": lesions["depth"] <= 0,
+        "this lesion of {case!r} is listed twice.": lesions.duplicated(list(BOX_COLUMNS)),
+    }
+    for message, bad in faults.items():
+        problems += flag_rows(lesions, bad, path, message)
+        known &= ~bad
+    return lesions[known]
+
+
+def _completed(lesions: pd.DataFrame) -> pd.DataFrame:
+    lesions = lesions.astype({"case": str, "slice": np.int64} | dict.fromkeys(("x", "y", "width", "height"), float))
+    ignore = lesions["ignore"].fillna(0).astype(bool) if "ignore" in lesions else False
+    return lesions.assign(depth=lesions.get("depth", np.nan), ignore=ignore)
+
+
+def _absolute(text: str, folder: Path) -> str:
+    """Tables made on Windows part their folders with backslashes."""
+    if "\\" in text and not os.path.exists(folder / text):  # noqa: PTH110 - never raises on an odd name
+        text = text.replace("\\", "/")
+    return str(folder / text)
+
+
+def _relative(path: Path, folder: Path) -> str:
+    return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()

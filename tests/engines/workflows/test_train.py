@@ -1,0 +1,187 @@
+import json
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from ignite.engine import Engine, Events
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from monai_dbt import InputError, io, load_detector, read_volume
+from monai_dbt.cli.main import main
+from monai_dbt.engines import ModelSelection, make_optimizer, make_recipe, make_scheduler, run_bundle, stored_network
+from monai_dbt.engines.handlers import ResumeHandler
+from tests.runs import TINY, options
+
+
+@pytest.fixture
+def train(tiny_cohort, tmp_path):
+    def run(**overrides):
+        return run_bundle("cunet", {**TINY, "dataset_dir": tiny_cohort, "output_dir": tmp_path / "out", **overrides})
+
+    return run
+
+
+def weights(run):
+    return (run / "models" / "model.pt").read_bytes()
+
+
+def test_a_run_leaves_a_model_scores_and_curves(tiny_run, tiny_cohort):
+    cases = pd.read_csv(tiny_cohort / "cases.csv")
+    assert set(pd.read_csv(tiny_run / "eval" / "cases.csv")["case"]) == set(cases.loc[cases["split"] == "test", "case"])
+    assert list(json.loads((tiny_run / "eval" / "metrics.json").read_text())["sensitivity"]) == ["1", "2", "3", "4"]
+    assert "Recipe compact" in (tiny_run / "eval" / "report.html").read_text()
+    assert (pd.read_csv(tiny_run / "eval" / "marks.csv")[["top_sd", "left_sd", "bottom_sd", "right_sd"]] > 0).all(
+        axis=None
+    )
+    assert 0 < load_detector(tiny_run).describe()["threshold"]["score"] < 1
+    tags = EventAccumulator(str(tiny_run / "work" / "run" / "tensorboard")).Reload().Tags()
+    assert "validation/mean_sensitivity" in tags["scalars"] and tags["images"] == ["training/batch"]
+
+
+def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(train, tiny_run, tmp_path, monkeypatch):
+    save = ResumeHandler._save
+
+    def stop_before_the_second_save(self, engine):
+        if engine.state.epoch == 2:
+            raise KeyboardInterrupt
+        save(self, engine)
+
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(ResumeHandler, "_save", stop_before_the_second_save)
+        train()
+    assert not (tmp_path / "out" / "models").exists()
+    train()
+    assert weights(tmp_path / "out") == weights(tiny_run) and not (tmp_path / "out" / "earlier").exists()
+
+
+def test_the_same_settings_train_no_further_and_others_move_the_run_aside(train, tiny_run, tmp_path):
+    out = shutil.copytree(tiny_run, tmp_path / "out")
+    train()
+    assert weights(out) == weights(tiny_run) and not (out / "earlier").exists()
+    train(**{"train#preprocessing#transforms#1#prob": 0.1})
+    (earlier,) = (out / "earlier").iterdir()
+    assert weights(earlier) == weights(tiny_run) != weights(out) and (earlier / "eval" / "report.html").exists()
+
+
+def test_the_papers_recipe_trains_through_the_command(tiny_cohort, tmp_path):
+    small = {name: value for name, value in TINY.items() if name not in ("settings#crop", "settings#pixel_mm")}
+    given = small | {"recipe": "paper", "settings#size": "96,64", "dataset_dir": tiny_cohort, "output_dir": tmp_path}
+    assert main(["train", *options(given)]) == 0
+    model = json.loads((tmp_path / "models" / "model.json").read_text())
+    assert model["inference"]["merge"] == "runs" and model["preparation"]["size"] == [96, 64]
+
+
+def test_init_from_starts_with_a_models_weights(train, tiny_run, tmp_path):
+    train(init_from=tiny_run, learning_rate=1e-12, max_epochs=1, seed=5)
+    torch.testing.assert_close(*(stored_network(run).head.classify.weight for run in (tiny_run, tmp_path / "out")))
+    with pytest.raises(InputError, match="another network"):
+        train(init_from=tiny_run, architecture="fcos")
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"dataset_dri": "x"}, "Did you mean '--dataset_dir'"),
+        ({"dataset_dir": "no_such_folder"}, "no_such_folder"),
+        ({"dataset_dir": 2024}, "2024"),
+        ({"recipe": "compcat"}, "Did you mean 'compact'"),
+        ({"architecture": "yolo"}, "Unknown architecture 'yolo'"),
+        ({"settings#zom": 2}, "Did you mean 'zoom'"),
+        ({"max_epochs": 0}, "max_epochs"),
+        ({"seed": "x"}, "seed"),
+        ({"fold": 1}, "fold"),
+        ({"device": "gpu"}, "Unknown device"),
+        ({"weights": "absent.pt"}, "absent.pt"),
+        ({"init_from": "absent"}, "absent does not exist"),
+    ],
+)
+def test_a_wrong_override_leaves_an_earlier_run_in_place(train, tiny_run, tmp_path, overrides, message):
+    shutil.copytree(tiny_run / "models", tmp_path / "out" / "models")
+    with pytest.raises(InputError, match=message):
+        train(**overrides)
+    assert weights(tmp_path / "out") == weights(tiny_run)
+
+
+@pytest.mark.parametrize(
+    ("table", "change", "message"),
+    [
+        ("cases", {"patient": "one"}, "'one'"),
+        ("cases", {"split": "train"}, "split .* has no labelled cases"),
+        ("cases", {"image": "gone.dcm"}, "gone.dcm"),
+        ("lesions", {"x": 5000}, "outside the image"),
+    ],
+)
+def test_a_wrong_dataset_stops_the_run_before_it_trains(train, tiny_cohort, tmp_path, table, change, message):
+    folder = shutil.copytree(tiny_cohort, tmp_path / "data")
+    pd.read_csv(folder / f"{table}.csv").assign(**change).to_csv(folder / f"{table}.csv", index=False)
+    with pytest.raises(InputError, match=message):
+        train(dataset_dir=folder)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_loss_that_is_not_finite_leaves_no_model(train, tmp_path):
+    with pytest.raises(InputError, match="loss is not finite"):
+        train(learning_rate=1e30)
+    assert not list(tmp_path.rglob("model.pt"))
+
+
+def test_a_scored_case_that_fails_gives_the_status_1(tiny_cohort, tmp_path):
+    folder, out = shutil.copytree(tiny_cohort, tmp_path / "data"), tmp_path / "out"
+    cases = pd.read_csv(folder / "cases.csv")
+    spoilt = cases.index[cases["split"] == "test"][0]
+    np.savez(folder / "blank.npz", np.zeros(read_volume(folder / cases.loc[spoilt, "image"]).array.shape, np.uint16))
+    cases.loc[spoilt, "image"] = "blank.npz"
+    cases.to_csv(folder / "cases.csv", index=False)
+    assert main(["train", *options(TINY | {"max_epochs": 1, "dataset_dir": folder, "output_dir": out})]) == 1
+    assert sorted(pd.read_csv(out / "eval" / "cases.csv")["status"]) == ["failed", "ok"]
+
+
+def select(scores, patience):
+    """The epochs run and the epoch kept, where the network's weight is its epoch."""
+    network, engine = torch.nn.Linear(1, 1), Engine(lambda *_: None)
+    engine.add_event_handler(Events.EPOCH_STARTED, lambda: network.weight.data.fill_(engine.state.epoch))
+    evaluator = SimpleNamespace(dataset=[1], threshold=None, state=SimpleNamespace(metrics={}))
+    evaluator.run = lambda epoch: evaluator.state.metrics.update(mean_sensitivity=scores[epoch - 1])
+    ModelSelection(network, evaluator, patience=patience).attach(engine)
+    return engine.run([0], len(scores)).epoch, network.weight.item()
+
+
+def test_selection_keeps_the_best_and_outlasts_opening_zeros():
+    assert select([0, 0, 0, 0, 0.5, 0.7, 0.6, 0.4, 0.9], patience=2) == (8, 6)
+    assert select([0.9, 0.5, 0.4], patience=None) == (3, 3)
+
+
+def test_the_paper_recipe_is_the_paper():
+    recipe, network = make_recipe("paper"), torch.nn.Linear(1, 1)
+    assert (recipe.network.backbone, recipe.network.bins, recipe.preparation.size) == (
+        "resnet50.tv_in1k",
+        8,
+        (1000, 500),
+    )
+    assert (recipe.batch_size, recipe.max_epochs, recipe.crop, recipe.negatives, recipe.steps(147)) == (
+        4,
+        45,
+        None,
+        0,
+        37,
+    )
+    optimizer = make_optimizer(network, recipe)
+    assert (optimizer.defaults["momentum"], optimizer.defaults["weight_decay"]) == (0.9, 1e-4)
+    share = make_scheduler(optimizer, recipe, 100).lr_lambdas[0]
+    assert [1e-3 * share(step) for step in (500, 2999, 3000)] == pytest.approx([1e-3, 1e-3, 1e-4])
+
+
+def test_flags_given_as_text_mean_what_they_say():
+    recipe = make_recipe("default", flips="false", patience="none")
+    assert recipe.inference.flips is False and recipe.patience is None
+
+
+def test_a_dataset_that_lost_its_projections_is_other_data(train, tiny_run, tiny_cohort, tmp_path):
+    shutil.copytree(tiny_run, tmp_path / "out")
+    folder = shutil.copytree(tiny_cohort, tmp_path / "data")
+    io.write_table(io.read_table(folder / "cases.csv", {}).drop(columns="projections"), folder / "cases.csv")
+    train(dataset_dir=folder)
+    assert (tmp_path / "out" / "earlier").exists()
