@@ -1,33 +1,32 @@
 """Parses the command line, runs a subcommand and turns a user's mistake into a short message."""
 
 import argparse
+import importlib
 import inspect
 import logging
+import pkgutil
 import sys
 from collections.abc import Sequence
 
-from monai_dbt import __version__
-from monai_dbt.cli import data, exchange, featureless, prediction, scoring, sharing, training
+from monai_dbt import __version__, cli
 from monai_dbt.core.errors import FailedCasesError, InputError
-
-# Each command is a function that adds its arguments and one that runs it, whose docstring is the help. The second
-# imports the library itself, so that ``--help`` answers at once.
-COMMANDS = {
-    name: command
-    for group in (data, exchange, training, prediction, scoring, sharing, featureless)
-    for name, command in group.COMMANDS.items()
-}
 
 
 def build_parser() -> argparse.ArgumentParser:
-    """The parser, with a subcommand for each of ``COMMANDS``."""
+    """The parser, with the ``COMMANDS`` of every module in this package.
+
+    A command is a function that adds its arguments and one that runs it, whose docstring is the help. The second
+    imports the library itself, so that ``--help`` answers at once.
+    """
     parser = argparse.ArgumentParser(
         prog="monai-dbt",
         description="Mass detection in digital breast tomosynthesis. Research software, not a medical device.",
     )
     parser.add_argument("--version", action="version", version=__version__)
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, (add_arguments, run) in COMMANDS.items():
+    modules = [importlib.import_module(f"{cli.__name__}.{each.name}") for each in pkgutil.iter_modules(cli.__path__)]
+    commands = {name: command for module in modules for name, command in getattr(module, "COMMANDS", {}).items()}
+    for name, (add_arguments, run) in sorted(commands.items()):
         description = inspect.getdoc(run) or ""
         subparser = subparsers.add_parser(
             name,

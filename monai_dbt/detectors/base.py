@@ -1,7 +1,7 @@
 """The protocol that every detector follows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,18 @@ class Detector(ABC):
 
         ``model`` is a short name. A stored model adds ``checksums``, of its files, and may add a ``threshold``.
         """
+
+    def detect_each(self, cases: Sequence[Case]) -> Iterator[Detection | Exception]:
+        """Each case's detection in turn, or the error that stopped it. A detector may read ahead."""
+        for case in cases:
+            try:
+                yield self.detect(case)
+            except Exception as error:
+                yield error
+
+    def has_seen(self, case: Case) -> bool:
+        """Whether the model is known to have been trained on this image, so that it must not be scored on it."""
+        return False
 
     def explain(self, case: Case, mark: Mapping[str, Any] | pd.Series) -> Explanation | None:
         """What the detector saw at one of a case's marks, if it can show that."""
