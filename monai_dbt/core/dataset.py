@@ -11,7 +11,11 @@ import pandas as pd
 from monai_dbt.core.volume import Volume
 
 SPLITS = ("train", "val", "test")
-_VIEW = re.compile(r"(?:(?P<side>[lr])(?:eft|ight)?[ _-]?)?(?P<view>x?cc[lm]?|mlo?|lmo?|fb|sio|iso)[ _-]?[0-9]*")
+NEGATIVE_COLUMNS = ("case", "x", "y", "width", "height", "slice")
+_SIDES = {"l": "left", "lt": "left", "left": "left", "r": "right", "rt": "right", "right": "right"}
+_SIDE = "|".join(_SIDES)
+_VIEW = re.compile(rf"(?P<before>{_SIDE})?(?P<view>xcc[lm]?|cc|mlo?|lmo?|fb|sio|iso)(?P<after>{_SIDE})?[0-9]*")
+_SPELT_OUT = {"craniocaudal": "cc", "mediolateraloblique": "mlo", "mediolateral": "ml", "lateromedial": "lm"}
 
 
 @dataclass(frozen=True)
@@ -35,16 +39,27 @@ class Case:
 
 
 def side_and_view(view: object, side: object = None) -> dict[str, Any]:
-    """A case's ``side`` and ``view`` from a table's cells. A view may begin with its side, and end in a count.
+    """A case's ``side`` and ``view`` from a table's cells; each is None where the cells do not give it.
+
+    A view may be spelt out, may begin or end with its side, and may end in a count. A side within the view comes
+    before ``side``, since a table's side is sometimes the patient's and not the image's. Any other view is kept, in
+    lower case.
 
     Example:
         >>> side_and_view("RMLO1"), side_and_view("cc", "L")
         ({'side': 'right', 'view': 'mlo'}, {'side': 'left', 'view': 'cc'})
     """
-    text = str(view or "").strip().lower()
-    parts = _VIEW.fullmatch(text)
-    letter = str(side or "").strip().lower()[:1] or (parts and parts["side"])
-    return {"side": {"l": "left", "r": "right"}.get(letter or ""), "view": parts["view"] if parts else text or None}
+    view, side = ("" if pd.isna(cell) else str(cell).strip().lower() for cell in (view, side))
+    letters = re.sub(r"[\W_]", "", view)
+    for words, short in _SPELT_OUT.items():
+        letters = letters.replace(words, short)
+    if parts := _VIEW.fullmatch(letters):
+        view, side = parts["view"], parts["before"] or parts["after"] or side
+    return {"side": _SIDES.get(side), "view": view or None}
+
+
+def _no_negatives() -> pd.DataFrame:
+    return pd.DataFrame(columns=list(NEGATIVE_COLUMNS), dtype=float).astype({"case": str, "slice": "int64"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,12 +70,15 @@ class Dataset:
     ``lesions`` always has ``case, x, y, width, height, slice``, ``depth`` (NaN where unknown) and ``ignore``
     (True for a lesion that counts neither as a miss nor as a false mark). Other columns are kept.
     ``lesion_rows`` gives, for messages, the rows of ``lesions.csv`` that each case's lesions came from.
+    ``negatives`` has ``case, x, y, width, height, slice`` for each place that a reader rejected. It is usually empty.
+    Training samples these places as hard negatives; scoring does not use them.
     """
 
     cases: pd.DataFrame
     lesions: pd.DataFrame
     name: str = "dataset"
     lesion_rows: dict[str, list[int]] = field(default_factory=dict, repr=False)
+    negatives: pd.DataFrame = field(default_factory=_no_negatives, repr=False)
 
     def __len__(self) -> int:
         return len(self.cases)
@@ -75,17 +93,18 @@ class Dataset:
                 pixel_mm=given.get("pixel_mm"),
                 slice_mm=given.get("slice_mm"),
                 projections=Path(given["projections"]) if "projections" in given else None,
-                study=given.get("study"),
+                study=str(given["study"]) if "study" in given else None,
                 **side_and_view(given.get("view"), given.get("side", given.get("laterality"))),
             )
 
     def select(self, cases: Iterable[str]) -> "Dataset":
-        """The named cases with their lesions, in the dataset's order."""
+        """The named cases with their lesions and negatives, in the dataset's order."""
         names = set(cases)
         return replace(
             self,
             cases=self.cases[self.cases["case"].isin(names)].reset_index(drop=True),
             lesions=self.lesions[self.lesions["case"].isin(names)].reset_index(drop=True),
+            negatives=self.negatives[self.negatives["case"].isin(names)].reset_index(drop=True),
         )
 
     def labelled(self) -> "Dataset":
