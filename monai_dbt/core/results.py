@@ -1,5 +1,6 @@
-"""What a detector gives: marks, the results of many cases, and what it saw at a mark."""
+"""What a detector gives: marks, the results of many cases, which marks to show, and what it saw at a mark."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,12 +9,27 @@ import pandas as pd
 
 MARK_COLUMNS = ("case", "x", "y", "width", "height", "slice", "z", "depth", "score")
 STATUS_COLUMNS = ("case", "status", "reason", "slices", "rows", "columns")
+EXAM_COLUMNS = ("source", "study", "side", "view")
+SPACING_COLUMNS = ("pixel_mm", "slice_mm", "pixel_source", "slice_source")
 EDGES = ("top", "left", "bottom", "right")
+MOST_SHOWN = 10  # Of the marks that reach a model's threshold; on images unlike its training data, dozens can.
+MOST_SHOWN_WITHOUT_THRESHOLD = 3
 
 
 @dataclass(frozen=True, eq=False)
 class Detection:
-    """One volume's marks (``MARK_COLUMNS`` without ``case``, then extras) and its stored shape (Z, Y, X)."""
+    """What a detector found in one volume.
+
+    Args:
+        marks: one row for each mark, with the columns of ``marks.csv`` but without ``case``.
+        shape: the stored size of the volume, as (slices, rows, columns).
+
+    Example:
+        >>> import pandas as pd
+        >>> mark = {"x": 40, "y": 60, "width": 12, "height": 10, "slice": 7, "z": 5, "depth": 5, "score": 0.9}
+        >>> len(Detection(pd.DataFrame([mark]), (30, 200, 120)).marks)
+        1
+    """
 
     marks: pd.DataFrame
     shape: tuple[int, int, int]
@@ -21,11 +37,21 @@ class Detection:
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    """What a results folder holds.
+    """The marks that a detector made in many cases, as a results folder holds them.
 
-    ``marks`` has ``MARK_COLUMNS``, then extras. ``cases`` has a row for every case asked for, with
-    ``STATUS_COLUMNS``: ``status`` is ``ok``, ``failed`` or ``skipped``, and the volume's size may be missing.
-    ``about`` (``about.json``) says how they were made: ``model``, ``version``, ``data``, ``split`` and so on.
+    Args:
+        marks: one row for each mark, with ``case, x, y, width, height, slice, z, depth, score`` and any extras.
+        cases: one row for each case that was asked for. ``status`` is ``ok``, ``failed`` or ``skipped``, ``reason``
+            says why, and ``slices, rows, columns`` give the size where it is known. Prediction adds the image's
+            ``source, study, side, view``, its spacing as ``pixel_mm, slice_mm, pixel_source, slice_source``, and
+            ``seen_in_training``. Results from elsewhere may lack these columns.
+        about: how the marks were made, such as the ``model``, its ``threshold`` and the library's ``version``.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> results = io.read_results("results")
+        >>> set(results.cases["status"]), len(results.failed)
+        ({'ok'}, 0)
     """
 
     marks: pd.DataFrame
@@ -36,6 +62,82 @@ class Results:
     def failed(self) -> pd.DataFrame:
         """The rows of the cases that failed."""
         return self.cases[self.cases["status"] == "failed"]
+
+
+def cautions(about: Mapping[str, Any]) -> list[str]:
+    """The sentences that must accompany a model's marks wherever people read them.
+
+    Args:
+        about: ``Detector.describe()``, or the ``about`` of results.
+
+    Example:
+        >>> cautions({"trained_on": {"simulated": True}})
+        ['This model was trained only on simulated images, so its marks say nothing about patients.']
+    """
+    trained_on, found = _part(about, "trained_on"), []
+    if trained_on.get("simulated"):
+        found.append("This model was trained only on simulated images, so its marks say nothing about patients.")
+    if trained_on.get("single_slices", _part(about, "threshold").get("per") == "slice"):
+        found.append("This model was trained only on single slices, so expect more false marks in whole volumes.")
+    return found
+
+
+def operating_threshold(about: Mapping[str, Any], slices: float) -> float | None:
+    """The score from which a case's marks count as findings, or None if the model has none that suits the case.
+
+    A threshold that was chosen on single slices does not suit a volume, where every slice would add its false marks.
+
+    Args:
+        about: ``Detector.describe()``, or the ``about`` of results.
+        slices: the number of slices in the case. NaN, for a size that is not known, counts as a volume.
+
+    Example:
+        >>> about = {"threshold": {"score": 0.4, "per": "slice"}}
+        >>> operating_threshold(about, 1), operating_threshold(about, 60)
+        (0.4, None)
+    """
+    threshold = _part(about, "threshold")
+    return None if threshold.get("per") == "slice" and slices != 1 else threshold.get("score")
+
+
+def marks_to_show(
+    marks: pd.DataFrame, about: Mapping[str, Any], slices: float, threshold: float | None = None
+) -> tuple[pd.DataFrame, str]:
+    """The marks of one case that a viewer should show, best first, and a sentence that says which are left out.
+
+    These are the marks that reach the operating threshold, ten at most. Where the model has no threshold that suits
+    the case, they are the three best.
+
+    Args:
+        marks: the marks of one case.
+        about: ``Detector.describe()``, or the ``about`` of results.
+        slices: the number of slices in the case.
+        threshold: show every mark from this score instead, however many there are.
+
+    Example:
+        >>> import pandas as pd
+        >>> marks = pd.DataFrame({"score": [0.2, 0.9, 0.6]})
+        >>> marks_to_show(marks, {"threshold": {"score": 0.5, "per": "volume"}}, slices=60)[1]
+        'Shown are 2 of 3 marks: those with a score from 0.5.'
+    """
+    least = _part(about, "threshold").get("score") if threshold is None else threshold
+    shown = marks.sort_values("score", ascending=False, kind="stable")
+    shown = shown if least is None else shown[shown["score"] >= least]
+    if least is None:
+        shown, which = shown[:MOST_SHOWN_WITHOUT_THRESHOLD], "the best, as the model has no operating threshold"
+    elif threshold is None and operating_threshold(about, slices) is None:
+        which = f"the best with a score from {least:.3g}, as the model's threshold is for single slices"
+        shown = shown[:MOST_SHOWN_WITHOUT_THRESHOLD]
+    elif threshold is None and len(shown) > MOST_SHOWN:
+        shown, which = shown[:MOST_SHOWN], f"the best of {len(shown):,} with a score from {least:.3g}"
+    else:
+        which = f"those with a score from {least:.3g}"
+    return shown, f"Shown are {len(shown):,} of {len(marks):,} marks: {which}."
+
+
+def _part(about: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+    """Another program's ``about.json`` may use the name for something else."""
+    return part if isinstance(part := about.get(name), Mapping) else {}
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from monai_dbt.core.errors import InputError, raise_problems, reading
 from monai_dbt.core.files import PathLike, write_json
-from monai_dbt.core.results import MARK_COLUMNS, STATUS_COLUMNS, Results
+from monai_dbt.core.results import EXAM_COLUMNS, MARK_COLUMNS, STATUS_COLUMNS, Results
 from monai_dbt.io.folders.dataset import BOX_COLUMNS, flag_rows
 from monai_dbt.io.folders.tables import ColumnType, read_table, write_table
 
@@ -16,6 +16,11 @@ FORMAT_VERSION = 1
 
 _DERIVED = ("metrics.json", "froc.csv", "report.html")
 _SIZES: dict[str, ColumnType] = dict.fromkeys(("slices", "rows", "columns"), "integer")
+_FACTS: dict[str, ColumnType] = {
+    **dict.fromkeys(("reason", *EXAM_COLUMNS, "pixel_source", "slice_source", "image_key"), "text"),
+    **dict.fromkeys(("pixel_mm", "slice_mm"), "number"),
+    "seen_in_training": "flag",
+}
 
 
 def read_results(folder: PathLike) -> Results:
@@ -30,7 +35,7 @@ def read_results(folder: PathLike) -> Results:
     about = _read_about(folder / "about.json")
     problems: list[str] = []
     path = folder / "cases.csv"
-    cases = read_table(path, {"case": "text", "status": "text"}, {"reason": "text", **_SIZES})
+    cases = read_table(path, {"case": "text", "status": "text"}, _FACTS | _SIZES)
     cases = _columns_first(cases, STATUS_COLUMNS)
     cases = cases.assign(
         status=cases["status"].str.lower(), reason=cases["reason"].astype(object).fillna("").astype(str)
