@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from monai_dbt.core.errors import InputError
+from monai_dbt.core.errors import InputError, unknown_name
 
 Side = Literal["left", "right"]
 
@@ -123,7 +123,7 @@ def get_system(system: str | System) -> System:
     if isinstance(system, System):
         return system
     if system not in SYSTEMS:
-        raise InputError(f"unknown system {system!r}; choose from {', '.join(SYSTEMS)}")
+        raise unknown_name("system", system, SYSTEMS)
     return SYSTEMS[system]
 
 

@@ -33,6 +33,13 @@ class Mass:
         body = Ellipsoids(self.body.centres + offset, self.body.axes)
         return replace(self, body=body, spicules=self.spicules + np.r_[offset, offset, 0, 0], obscured=obscured)
 
+    def turned(self, degrees: float) -> "Mass":
+        """The same mass, turned about the axis from chest wall to nipple, with its box centred on the origin."""
+        turn = Rotation.from_euler("z", degrees, degrees=True).as_matrix()  # The third axis, which here is x.
+        body = Ellipsoids(self.body.centres @ turn.T, turn @ self.body.axes)
+        spicules = np.hstack([self.spicules[:, :3] @ turn.T, self.spicules[:, 3:6] @ turn.T, self.spicules[:, 6:]])
+        return replace(self, body=body, spicules=spicules).moved(-body.bounds.mean(axis=0), self.obscured)
+
     def paint(self, layer: np.ndarray, z: float, y: np.ndarray, x: np.ndarray) -> None:
         """Replace the tissue of a (Y, X) layer of attenuation."""
         paint_tubes(layer, z, y, x, self.spicules, tissues.FAT)

@@ -18,6 +18,7 @@ from monai_dbt.physics.tissues import Texture, grow_fibres, scatter_points
 _SURVEY_MM = 2.5  # The coarse grid on which density is set and masses are placed.
 _LOBULE_LIMIT = 1.5  # In radii: how far a fat lobule can claim space from its neighbours.
 _OBSCURING_SHARE = 0.25  # A mass is obscured where at least this much of the tissue around it is gland.
+_COMPRESSION_SPREAD = 0.04  # Of the thickness, between the views of one woman.
 _DENSEST = 0.7
 _MM3_PER_ISLAND = 1.4e5
 _SKIN_MM = 1.3
@@ -26,13 +27,36 @@ _SKIN_MM = 1.3
 class Breast:
     """A compressed left breast: skin, fat lobules walled by ligaments, gland, ducts, vessels, muscle and masses.
 
-    ``view`` is ``"cc"`` or ``"mlo"``, and ``glandular_fraction`` the share of gland in the tissue under the skin.
-    Positions are those of :class:`~monai_dbt.physics.outline.Outline`.
+    Positions are (z, y, x) in millimetres: z from the support, y from the middle row and x from the chest wall.
+
+    Args:
+        rng: decides everything that is left to chance.
+        view: ``"cc"`` or ``"mlo"``.
+        glandular_fraction: the share of gland in the tissue under the skin.
+        scale: 1 is a breast of ordinary size.
+        build: if given, decides the size and the outline in place of ``rng``. Views of one woman take generators
+            with the same seed, and then differ only a little in size, as compression does.
+
+    Example:
+        >>> import numpy as np
+        >>> from monai_dbt.physics import Breast
+        >>> rng = np.random.default_rng(0)
+        >>> breast = Breast(rng, "cc", glandular_fraction=0.1, scale=0.4)
+        >>> breast.add_mass(rng, "round", size_mm=8, obscured=False).shape
+        'round'
     """
 
-    def __init__(self, rng: np.random.Generator, view: str, glandular_fraction: float, scale: float = 1.0) -> None:
-        thickness = np.clip(rng.normal(70 - 80 * glandular_fraction, 14), 28, 95)  # Dense breasts are thinner.
-        self.outline = outline = Outline(rng, view, float(thickness), scale)
+    def __init__(
+        self,
+        rng: np.random.Generator,
+        view: str,
+        glandular_fraction: float,
+        scale: float = 1.0,
+        build: np.random.Generator | None = None,
+    ) -> None:
+        thickness = (build or rng).normal(70 - 80 * glandular_fraction, 14)  # Dense breasts are thinner.
+        thickness *= rng.normal(1, _COMPRESSION_SPREAD) if build else 1
+        self.outline = outline = Outline(build or rng, view, float(np.clip(thickness, 28, 95)), scale)
         self.masses: list[Mass] = []
         self._focus = outline.nipple + np.array([0, 0, 0.35 * outline.length])  # The tissue's grain converges here.
         cells = 128 if scale > 0.5 else 64
@@ -57,7 +81,12 @@ class Breast:
 
     def add_mass(self, rng: np.random.Generator, shape: str, size_mm: float, obscured: bool) -> Mass | None:
         """Put a mass within gland, or clear of most of it, as far as this breast allows. None if there is no room."""
-        mass = grow_mass(rng, shape, size_mm, 0.55 * self.outline.thickness)
+        return self.place_mass(rng, grow_mass(rng, shape, size_mm, 0.55 * self.outline.thickness), obscured)
+
+    def place_mass(
+        self, rng: np.random.Generator, mass: Mass, obscured: bool, from_nipple_mm: float | None = None
+    ) -> Mass | None:
+        """``add_mass`` for a mass centred on the origin, and if given at about this distance from the nipple."""
         half = mass.body.bounds[1]
         points = np.stack(np.meshgrid(*self._survey, indexing="ij"), axis=-1) + rng.uniform(-0.5, 0.5, 3) * _SURVEY_MM
         room = self._under_skin > 0.8 * half.max() + min(4, 0.4 * self.outline.rim)
@@ -65,6 +94,8 @@ class Breast:
         for other in self.masses:  # Apart even when seen from above, so that a mark is never ambiguous.
             low, high = other.body.bounds
             room &= ((points + half + 4 < low) | (points - half - 4 > high))[..., 1:].any(axis=-1)
+        if from_nipple_mm is not None:
+            room &= np.abs(np.linalg.norm(points - self.outline.nipple, axis=-1) - from_nipple_mm) < _SURVEY_MM
         if not room.any():
             return None
 

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,7 @@ from monai_dbt.core.errors import InputError, reading
 from monai_dbt.core.files import PathLike, write_json
 from monai_dbt.core.geometry import System, get_system
 from monai_dbt.core.parallel import map_in_threads
-from monai_dbt.data.simulation.case import SimulatedCase, require_scan_options, simulate_case
+from monai_dbt.data.simulation.case import VIEWS, SimulatedCase, require_scan_options, simulate_case, simulate_exam_view
 from monai_dbt.data.simulation.settings import CohortSettings, get_settings
 from monai_dbt.io.dicom.write_images import NO_DATE, NO_TIME
 from monai_dbt.io.folders.dataset import BOX_COLUMNS
@@ -32,11 +33,12 @@ MAX_CASES = 100_000
 
 @dataclass(frozen=True)
 class PlannedCase:
-    """A case that ``simulate`` makes when it is not yet in the folder."""
+    """A case that ``simulate`` makes when it is not yet in the folder. The views of an exam name their ``patient``."""
 
     name: str
     split: str
     simulate: Callable[[], SimulatedCase]
+    patient: str | None = None
 
 
 def fill_folder(out: Path, plans: Sequence[PlannedCase], recipe: Mapping[str, Any], projections: bool) -> Dataset:
@@ -55,7 +57,8 @@ def fill_folder(out: Path, plans: Sequence[PlannedCase], recipe: Mapping[str, An
         return rows
 
     out.mkdir(parents=True, exist_ok=True)
-    with FileLock(out / ".lock"), tqdm(desc="Simulating", total=len(plans), unit="case", delay=1) as progress:
+    progress = tqdm(desc="Simulating", total=len(plans), unit="case", delay=1)
+    with _writing(out), FileLock(out / ".lock"), progress:
         _claim(out, recipe)
         batches = (plans[start : start + at_once] for start in range(0, len(plans), at_once))
         done = [rows for batch in batches for rows in map_in_threads(provide, batch)]
@@ -65,6 +68,21 @@ def fill_folder(out: Path, plans: Sequence[PlannedCase], recipe: Mapping[str, An
         return io.read_dataset(out)
 
 
+@contextmanager
+def _writing(out: Path) -> Iterator[None]:
+    """Word a failure to write in one line. pydicom raises it anew, with a whole traceback as its message."""
+    try:
+        yield
+    except OSError as error:
+        cause: BaseException = error
+        while isinstance(cause.__cause__, OSError):
+            cause = cause.__cause__
+        raise InputError(
+            f"Cannot write to {out}: {getattr(cause, 'strerror', None) or cause}. Finished cases are kept, so run "
+            "this again once the folder has room and can be written."
+        ) from error
+
+
 def _claim(out: Path, recipe: Mapping[str, Any]) -> None:
     """Record how the cases are made, or check that those already there were made the same way."""
     path = out / RECIPE_FILE
@@ -72,7 +90,7 @@ def _claim(out: Path, recipe: Mapping[str, Any]) -> None:
         write_json(path, recipe)
     with reading(path):
         earlier = dict(json.loads(path.read_text()))
-    if changed := [key for key in recipe if earlier.get(key) != recipe[key]]:
+    if changed := [key for key in earlier | dict(recipe) if earlier.get(key) != recipe.get(key)]:
         raise InputError(f"{out} holds cases simulated with another {', '.join(changed)}; choose a new folder")
 
 
@@ -86,14 +104,15 @@ def _provide(
     truth = out / "truth" / f"{plan.name}.json"
     if not (truth.exists() and all((out / file).exists() for file in files.values())):
         case = plan.simulate()
-        exam = _exam(plan.name, case.facts["view"], recipe)
+        exam = _exam(plan.patient or plan.name, case.facts["view"], recipe)
         io.write_tomosynthesis(out / files["image"], case.volume, case.grid.spacing, WINDOW, exam)
         if projections:
             io.write_projections(out / files["projections"], case.projections, exam)
         write_json(truth, {"facts": case.facts, "lesions": case.lesions})
     with reading(truth):
         record = json.loads(truth.read_text())
-        row = {"case": plan.name, **files, "patient": plan.name, "split": plan.split, **record["facts"]}
+        who = {"patient": plan.patient, "study": f"{plan.patient}-1"} if plan.patient else {"patient": plan.name}
+        row = {"case": plan.name, **files, **who, "split": plan.split, **record["facts"]}
         return row, [{"case": plan.name, **lesion} for lesion in record["lesions"]]
 
 
@@ -118,22 +137,46 @@ def simulate_cohort(
     pixel_mm: float = 0.4,
     projections: bool = False,
     settings: str | CohortSettings = "default",
+    exams: bool = False,
 ) -> Dataset:
-    """Write a dataset of ``cases`` simulated patients, one volume each, into ``out``.
+    """Write a dataset of simulated patients into a folder, and return it.
 
-    ``settings`` is ``"default"``, ``"tiny"``, ``"hard"`` or your own. A case and its split do not depend on how many
-    others there are, so a second call resumes or extends the cohort. A folder that holds other data is refused.
+    A patient and her split do not depend on how many others there are, so a second call resumes or extends the
+    cohort. A folder that holds other data is refused.
+
+    Args:
+        out: the folder.
+        cases: the number of patients.
+        seed: the same seed gives the same pixels.
+        system: ``"hologic"``, ``"siemens"``, ``"ge"`` or a ``monai_dbt.core.System``.
+        pixel_mm: the size of the volumes' pixels. Slices are 1 mm apart.
+        projections: whether to write the raw projections too.
+        settings: the population, which is ``"default"``, ``"tiny"``, ``"hard"`` or a ``CohortSettings``.
+        exams: whether each patient has four volumes, the CC and MLO views of both breasts, and not one. The tables
+            then also give ``study`` and ``pathology``.
+
+    Example:
+        >>> from monai_dbt.data import simulate_cohort
+        >>> simulate_cohort("one_exam", 1, pixel_mm=1, settings="tiny", exams=True).cases["view"].tolist()
+        ['lcc', 'rcc', 'lmlo', 'rmlo']
     """
     system, settings = get_system(system), get_settings(settings)
     require_scan_options(seed, pixel_mm)
     if not 1 <= cases <= MAX_CASES:
         raise InputError(f"the number of cases must lie between 1 and {MAX_CASES}, not {cases}")
-    simulate = partial(simulate_case, system=system, pixel_mm=pixel_mm, settings=settings)
-    plans = [
-        PlannedCase(f"sim{seed}-{index:05d}", split, partial(simulate, (seed, index), with_mass))
-        for index, (split, with_mass) in enumerate(_assign(cases, settings))
-    ]
+    scan: dict[str, Any] = {"system": system, "pixel_mm": pixel_mm, "settings": settings}
+    plans = []
+    for index, (split, with_mass) in enumerate(_assign(cases, settings)):
+        if exams:
+            patient = f"exam{seed}-{index:05d}"
+            views = {view: partial(simulate_exam_view, (seed, index), view, with_mass, **scan) for view in VIEWS}
+            plans += [PlannedCase(f"{patient}-{view}", split, simulate, patient) for view, simulate in views.items()]
+        else:
+            simulate = partial(simulate_case, (seed, index), with_mass, **scan)
+            plans.append(PlannedCase(f"sim{seed}-{index:05d}", split, simulate))
     recipe = {"seed": int(seed), "system": asdict(system), "pixel_mm": pixel_mm, **asdict(settings)}
+    if exams:  # The recipe enters each file's UIDs, so that of single views has no such entry.
+        recipe["number of views"] = len(VIEWS)
     return fill_folder(Path(out), plans, recipe, projections)
 
 

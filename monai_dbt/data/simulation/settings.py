@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from monai_dbt.core.errors import InputError
+from monai_dbt.core.errors import InputError, unknown_name
 
 # The share of gland under the skin in each density class, from almost all fat to extremely dense.
 GLANDULAR_FRACTIONS = {"a": (0.02, 0.05), "b": (0.05, 0.12), "c": (0.12, 0.24), "d": (0.24, 0.42)}
@@ -10,12 +10,22 @@ GLANDULAR_FRACTIONS = {"a": (0.02, 0.05), "b": (0.05, 0.12), "c": (0.12, 0.24), 
 
 @dataclass(frozen=True)
 class CohortSettings:
-    """The population from which cases are drawn.
+    """The population from which simulated patients are drawn.
 
-    ``with_mass`` of the cases hold a mass, and ``second_mass`` of those another. A mass's size, the geometric mean
-    side of its box, is lognormal around ``median_mass_mm`` within ``mass_range_mm``. ``obscured`` of the masses are
-    put within gland, if the breast has enough. ``density_shares`` are those of the classes a to d, ``split_shares``
-    those of train, val and test. ``breast_scale`` 1 is a breast of ordinary size.
+    Args:
+        with_mass: the share of patients who have a mass.
+        second_mass: the share of those who have another.
+        median_mass_mm: the median of a mass's size, which is the geometric mean side of its box and is lognormal.
+        mass_range_mm: the smallest and the largest size.
+        obscured: the share of masses that are put within gland, if the breast has enough.
+        density_shares: the shares of the density classes a to d.
+        split_shares: the shares of the train, val and test splits.
+        breast_scale: 1 is a breast of ordinary size, and 0.3 the smallest.
+
+    Example:
+        >>> from monai_dbt.data import CohortSettings
+        >>> CohortSettings(median_mass_mm=8, mass_range_mm=(6, 10)).second_mass
+        0.2
     """
 
     with_mass: float = 2 / 3
@@ -58,5 +68,5 @@ def get_settings(settings: str | CohortSettings) -> CohortSettings:
     if isinstance(settings, CohortSettings):
         return settings
     if settings not in COHORT_PRESETS:
-        raise InputError(f"unknown preset {settings!r}; choose from {', '.join(COHORT_PRESETS)}")
+        raise unknown_name("preset", settings, COHORT_PRESETS)
     return COHORT_PRESETS[settings]
