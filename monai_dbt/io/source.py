@@ -11,7 +11,7 @@ import numpy as np
 
 from monai_dbt.core.errors import InputError, reading
 from monai_dbt.core.volume import SpacingSource, Volume, Window, value_range
-from monai_dbt.io.spacing import choose_pixel_spacing, choose_slice_spacing
+from monai_dbt.io.spacing import choose_pixel_spacing, choose_slice_spacing, spacing_doubt, spacing_fault
 
 MAX_SLICES = 2_000
 MAX_SIDE = 9_000
@@ -27,12 +27,16 @@ class VolumeSource(ABC):
     ``order`` lists the slices from one side of the breast to the other; it counts up unless a file stores its
     frames out of order. ``notes`` says what is unusual about the file. ``affine`` takes (slice, row, column, 1) to the
     patient's left, back and head in millimetres, as viewers place the file; it is None where the file does not say.
+    ``study``, ``side`` and ``view`` are as in ``Case``, and None where the file does not say or cannot be trusted.
     """
 
     format: str
     spacing: tuple[float, float, float]
     pixel_source: SpacingSource
     slice_source: SpacingSource
+    study: str | None = None
+    side: str | None = None
+    view: str | None = None
 
     def __init__(
         self,
@@ -64,6 +68,19 @@ class VolumeSource(ABC):
         if slice_mm is not None:
             step, self.slice_source = choose_slice_spacing((), slice_mm)
         self.spacing = (step, row, column)
+
+    def require_plausible_spacing(self) -> None:
+        """Raise ``InputError`` if the spacing was assumed, or is a placeholder, and gives an impossible breast.
+
+        A detector that took such a volume would look for masses of the wrong size, and miss them in silence.
+        """
+        if fault := spacing_fault(self.shape, self.spacing, self.pixel_source, self.slice_source):
+            raise InputError(f"{self.path}: {fault}")
+
+    @property
+    def spacing_doubt(self) -> str | None:
+        """A sentence for the user if the assumed pixel size is possible but unlikely; else None."""
+        return spacing_doubt(self.shape[1:], self.pixel_source)
 
     @abstractmethod
     def _decode(self, indices: list[int], reduce: int) -> np.ndarray:

@@ -53,9 +53,9 @@ def open_volume(
     with reading(where):
         if not where.exists():
             raise InputError(f"{where} does not exist.")
-        if len(listed) == 1 and where.is_dir():
+        if whole_folder := len(listed) == 1 and where.is_dir():
             listed = [file for file in sorted(where.iterdir()) if not file.name.startswith(".") and file.is_file()]
-        source = _open(where, listed, any_modality)
+        source = _open(where, listed, any_modality, whole_folder)
     source.supply_spacing(pixel_mm, slice_mm)
     return source
 
@@ -88,7 +88,7 @@ def holds_dicom(file: Path) -> bool:
     return dicom
 
 
-def _open(where: Path, files: list[Path], any_modality: bool) -> VolumeSource:
+def _open(where: Path, files: list[Path], any_modality: bool, presumed: bool) -> VolumeSource:
     if dicom := [file for file in files if holds_dicom(file)]:
         return open_dicom(where, dicom, any_modality)
     arrays = [file for file in files if image_suffix(file) in ARRAY_FORMATS]
@@ -97,7 +97,7 @@ def _open(where: Path, files: list[Path], any_modality: bool) -> VolumeSource:
     if arrays:
         return ARRAY_FORMATS[image_suffix(arrays[0])](arrays[0])
     if pictures := [file for file in files if image_suffix(file) in PICTURE_SUFFIXES]:
-        return PictureSource(where, pictures)
+        return PictureSource(where, pictures, presumed)
     if where.is_dir():
         raise InputError(f"{where} holds no DICOM files or pictures. Name the folder that holds the slices.")
     raise InputError(f"{where} is not a DICOM, NIfTI, MetaImage, NRRD, NumPy or picture file.")

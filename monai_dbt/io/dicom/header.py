@@ -1,10 +1,11 @@
 """A DICOM file's header, read without touching its pixels."""
 
+import re
 import struct
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pydicom
@@ -12,11 +13,36 @@ from pydicom.filereader import read_partial
 from pydicom.multival import MultiValue
 from pydicom.uid import UID, DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
+from monai_dbt.core.dataset import side_and_view
 from monai_dbt.core.errors import InputError, reading
 
 _PIXEL_DATA = (0x7FE0, 0x0010)
 _FIRST_PIXEL_TAG, _PER_FRAME_TAG = 0x7FE00008, 0x52009230
-_VIEWS = {"399162004": "CC", "R-10242": "CC", "399368009": "MLO", "R-10226": "MLO"}
+_BCS_DBT_PATIENT = re.compile("DBT-P[0-9]{5}")
+
+
+class View(NamedTuple):
+    """A mammographic view: its SNOMED codes, and the source's angle from above towards the patient's midline."""
+
+    code: str
+    old_code: str
+    meaning: str
+    angle_deg: float
+
+
+VIEWS = {
+    "cc": View("399162004", "R-10242", "cranio-caudal", 0),
+    "xccl": View("399192008", "R-1024A", "cranio-caudal exaggerated laterally", 0),
+    "xccm": View("399101009", "R-1024B", "cranio-caudal exaggerated medially", 0),
+    "mlo": View("399368009", "R-10226", "medio-lateral oblique", 45),
+    "ml": View("399260004", "R-10224", "medio-lateral", 90),
+    "iso": View("441555000", "R-40AAA", "inferomedial to superolateral oblique", 135),
+    "fb": View("399196006", "R-10244", "caudo-cranial", 180),
+    "lmo": View("399099002", "R-10230", "latero-medial oblique", -135),
+    "lm": View("399352003", "R-10228", "latero-medial", -90),
+    "sio": View("399188001", "R-102D0", "superolateral to inferomedial oblique", -45),
+}
+_CODED_VIEWS = {code: name.upper() for name, view in VIEWS.items() for code in (view.code, view.old_code)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +143,12 @@ def laterality_of(header: Header) -> str | None:
 
 
 def view_of(header: Header) -> str | None:
-    """``CC`` or ``MLO`` by the view's code, else ViewPosition, if stated."""
-    coded = [_VIEWS.get(str(item.get("CodeValue"))) for item in header.dataset.get("ViewCodeSequence") or ()]
+    """``CC``, ``MLO`` or another of ``VIEWS`` by the view's code, else ViewPosition, if stated."""
+    coded = [_CODED_VIEWS.get(str(item.get("CodeValue"))) for item in header.dataset.get("ViewCodeSequence") or ()]
     return next(filter(None, [*coded, header.text("ViewPosition")]), None)
+
+
+def study_side_and_view(header: Header) -> dict[str, Any]:
+    """The ``study``, ``side`` and ``view`` of a ``Case``. BCS-DBT gives no side: all its headers say left."""
+    side = None if _BCS_DBT_PATIENT.fullmatch(header.text("PatientID")) else laterality_of(header)
+    return {"study": header.text("StudyInstanceUID") or None, **side_and_view(view_of(header), side)}

@@ -11,7 +11,7 @@ from pydicom.uid import BreastTomosynthesisImageStorage
 from monai_dbt.core.errors import InputError, reading
 from monai_dbt.core.parallel import map_in_threads
 from monai_dbt.io.dicom import geometry, pixels
-from monai_dbt.io.dicom.header import Header, numbers_of, read_header
+from monai_dbt.io.dicom.header import Header, numbers_of, read_header, study_side_and_view
 from monai_dbt.io.dicom.kinds import READABLE, Kind, classify, explain, may_hold_slabs, sop_class_of
 from monai_dbt.io.dicom.windows import frame_window
 from monai_dbt.io.source import VolumeSource, require_size
@@ -98,6 +98,7 @@ class DicomSource(VolumeSource):
         slice_steps = geometry.slice_steps(middle, along)
         super().__init__(path, shape, dtype, pixel_steps=geometry.pixel_steps(middle), slice_steps=slice_steps)
         self.files = list(dict.fromkeys(header.path for header, _ in self.frames))
+        self.study, self.side, self.view = map(study_side_and_view(middle[0]).get, ("study", "side", "view"))
         self.windows = [frame_window(header, frame) for header, frame in self.frames]
         if along is not None:
             self._check_positions(along)
