@@ -4,18 +4,21 @@ import hashlib
 import json
 import os
 import re
+import sqlite3
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import platformdirs
 from filelock import FileLock, Timeout
 
 from monai_dbt.core.errors import InputError
 
 PathLike = str | os.PathLike[str]
 _LONGEST = 60
+_WORTH_REMEMBERING = 2**23  # bytes; a smaller file is read again as fast as its checksum is looked up
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
@@ -74,6 +77,31 @@ def fingerprint(content: Any) -> str:
 def file_stamps(files: Iterable[Path]) -> list[tuple[str, int, int]]:
     """The absolute path, size and time of change of each file."""
     return [(str(file.resolve()), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
+
+
+def content_key(paths: Path | Iterable[Path]) -> str:
+    """32 hexadecimal digits that depend on the bytes of files, or of those in a folder, and on no name or place.
+
+    A large file is read once: its checksum is kept in the user's cache folder until the file is written again.
+    """
+    given = [paths] if isinstance(paths, Path) else paths
+    files = [file for path in given for file in (sorted(path.glob("[!.]*")) if path.is_dir() else [path])]
+    return fingerprint([_remembered_checksum(file) for file in files if not file.is_dir()])
+
+
+def _remembered_checksum(file: Path) -> str:
+    stat = file.stat()
+    if stat.st_size >= _WORTH_REMEMBERING:
+        stamp = fingerprint([file.resolve(), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns])
+        with suppress(OSError, sqlite3.Error):  # Without a cache folder the file is simply read every time.
+            store = platformdirs.user_cache_path("monai_dbt", ensure_exists=True) / "checksums.sqlite"
+            with closing(sqlite3.connect(store, isolation_level=None)) as known:
+                known.execute("CREATE TABLE IF NOT EXISTS files (stamp TEXT PRIMARY KEY, checksum TEXT)")
+                if not (row := known.execute("SELECT checksum FROM files WHERE stamp = ?", [stamp]).fetchone()):
+                    row = (checksum(file),)
+                    known.execute("REPLACE INTO files VALUES (?, ?)", [stamp, *row])
+                return row[0]
+    return checksum(file)
 
 
 def checksum(file: Path) -> str:

@@ -10,3 +10,4 @@ from .functional import quality_focal_loss as quality_focal_loss
 from .modules import CUNetLoss as CUNetLoss
 from .modules import DenseOutput as DenseOutput
 from .modules import GFLLoss as GFLLoss
+from .modules import LossTerms as LossTerms

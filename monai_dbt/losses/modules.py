@@ -1,14 +1,16 @@
-"""The losses of a dense detector as named, weighted terms. Their sum is what is minimised."""
+"""The losses of a dense detector, as modules that return named, weighted terms."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torchvision.ops import sigmoid_focal_loss
 
+from monai_dbt.core.boxes import LESION
+from monai_dbt.core.errors import InputError
 from monai_dbt.losses.assignment import Locations, Targets, assign_atss, assign_fcos
 from monai_dbt.losses.functional import (
     boxes_around,
@@ -21,7 +23,7 @@ from monai_dbt.losses.functional import (
 
 
 class DenseOutput(NamedTuple):
-    """A dense detector's float32 predictions at N locations."""
+    """A dense detector's float32 predictions at N locations, which is what the losses take."""
 
     locations: Locations
     class_logits: Tensor  #: (B, N)
@@ -32,61 +34,133 @@ class DenseOutput(NamedTuple):
     density: Tensor | None = None  #: (B, 1, h, w)
 
 
-@dataclass(frozen=True)
-class CUNetLoss:
-    """Equation 8. Without edge distributions and a density map it is the loss of FCOS.
+class LossTerms(dict[str, Tensor]):
+    """A loss by its named, weighted terms. Each term is already a mean over the batch."""
+
+    def mean(self) -> Tensor:
+        """The loss of the batch, which is the sum of the terms. MONAI's trainers call this on whatever a loss gives."""
+        return torch.stack(list(self.values())).sum()
+
+
+class CUNetLoss(nn.Module):
+    """CU-Net's loss (equation 8). Without edge distributions and a density map it is the loss of FCOS.
 
     Terms are divided by the number of positive locations (at least 1), over all processes. The box term is weighted
     by centerness, as in FCOS. The density term is a mean over pixels, so that it stays bounded on a normal batch.
+    To add a term, derive from this class and add an entry to what ``super().forward`` returns.
+
+    Args:
+        classification: the weight of the focal loss.
+        centerness: the weight of the centerness term.
+        distribution: the weight of the term on the edges' distributions.
+        box: the weight of the IoU loss.
+        density: the weight of BDPM's density term.
+        centre_radius: only locations within this many strides of a lesion's centre are positive. None takes all
+            locations inside its box.
+
+    Example:
+        >>> from monai_dbt.networks import build_network
+        >>> network = build_network(backbone="lcnet_035", channels=16, weights="random")
+        >>> output = network.dense_output(torch.zeros(1, 3, 64, 64))
+        >>> batch = {"boxes": torch.tensor([[[8.0, 8, 40, 40]]]), "density": torch.zeros(1, 1, 64, 64)}
+        >>> terms = CUNetLoss(density=1.0)(output, batch)
+        >>> list(terms)
+        ['classification', 'centerness', 'box', 'distribution', 'density']
+        >>> terms.mean().backward()
     """
 
-    classification: float = 1.0
-    centerness: float = 1.0
-    distribution: float = 0.25
-    box: float = 1.0
-    density: float = 0.1
-    centre_radius: float | None = None
+    def __init__(
+        self,
+        classification: float = 1.0,
+        centerness: float = 1.0,
+        distribution: float = 0.25,
+        box: float = 1.0,
+        density: float = 0.1,
+        centre_radius: float | None = None,
+    ):
+        super().__init__()
+        self.classification, self.centerness, self.distribution = classification, centerness, distribution
+        self.box, self.density, self.centre_radius = box, density, centre_radius
 
-    def __call__(
-        self, output: DenseOutput, boxes: Tensor, labels: Tensor, density: Tensor | None = None
-    ) -> dict[str, Tensor]:
-        assert output.centerness_logits is not None, "FCOS's loss needs a centerness branch"
+    def forward(
+        self,
+        output: DenseOutput,
+        boxes: Tensor | Mapping[str, Tensor],
+        labels: Tensor | None = None,
+        density: Tensor | None = None,
+    ) -> LossTerms:
+        """The terms for ``(B, M, 4)`` boxes, ``(B, M)`` labels and ``(B, 1, H, W)`` density maps.
+
+        In place of these three, ``boxes`` may be a batch that holds them. Without labels, every box is a lesion.
+        """
+        boxes, labels, density = _truth(boxes, labels, density)
+        if output.centerness_logits is None:
+            raise InputError("CUNetLoss needs a head with centerness. For a head without, use GFLLoss.")
         targets = assign_fcos(output.locations, boxes, labels, self.centre_radius)
         positive, central = targets.positive.float(), centerness(targets.distances)
         focal = sigmoid_focal_loss(output.class_logits, positive, alpha=0.25, gamma=2)
         off_centre = F.binary_cross_entropy_with_logits(output.centerness_logits, central, reduction="none")
-        terms = {
-            "classification": self.classification * (focal * targets.counted).sum() / _total(positive),
-            "centerness": self.centerness * _mean(off_centre, positive),
-            "box": self.box * _mean(-_iou(output, targets).clamp(min=1e-6).log(), central * positive, least=1e-6),
-        }
+        terms = LossTerms(
+            classification=self.classification * (focal * targets.counted).sum() / _total(positive),
+            centerness=self.centerness * _mean(off_centre, positive),
+            box=self.box * _mean(-_iou(output, targets).clamp(min=1e-6).log(), central * positive, least=1e-6),
+        )
         if output.edge_logits is not None:
             terms["distribution"] = self.distribution * _mean(_edge_loss(output, targets), positive)
         if output.density is not None:
-            assert density is not None, "a network with BDPM needs the batch's density maps: add DensityMapd"
+            if density is None:
+                raise InputError("A network with BDPM needs density maps in its batches. Add DensityMapd.")
             terms["density"] = self.density * density_loss(output.density, density)
         return terms
 
 
-@dataclass(frozen=True)
-class GFLLoss:
-    """Generalized focal loss: ATSS targets, IoU as the class target, GIoU and the distribution term."""
+class GFLLoss(nn.Module):
+    """Generalized focal loss: ATSS targets, IoU as the class target, GIoU and the distribution term.
 
-    box: float = 2.0
-    distribution: float = 0.25
+    Args:
+        box: the weight of the GIoU loss.
+        distribution: the weight of the term on the edges' distributions.
 
-    def __call__(
-        self, output: DenseOutput, boxes: Tensor, labels: Tensor, density: Tensor | None = None
-    ) -> dict[str, Tensor]:
-        targets = assign_atss(output.locations, boxes, labels)
+    Example:
+        >>> from monai_dbt.networks import build_network
+        >>> network = build_network(architecture="gfl", backbone="lcnet_035", channels=16, weights="random")
+        >>> list(GFLLoss()(network.dense_output(torch.zeros(1, 3, 64, 64)), torch.tensor([[[8.0, 8, 40, 40]]])))
+        ['classification', 'box', 'distribution']
+    """
+
+    def __init__(self, box: float = 2.0, distribution: float = 0.25):
+        super().__init__()
+        self.box, self.distribution = box, distribution
+
+    def forward(
+        self,
+        output: DenseOutput,
+        boxes: Tensor | Mapping[str, Tensor],
+        labels: Tensor | None = None,
+        density: Tensor | None = None,
+    ) -> LossTerms:
+        """The terms, for the arguments of ``CUNetLoss.forward``."""
+        targets = assign_atss(output.locations, *_truth(boxes, labels, density)[:2])
         positive = targets.positive.float()
         focal = quality_focal_loss(output.class_logits, _iou(output, targets).detach() * positive)
         weights = output.class_logits.detach().sigmoid() * positive
-        return {
-            "classification": (focal * targets.counted).sum() / _total(positive),
-            "box": self.box * _mean(1 - _iou(output, targets, generalised=True), weights),
-            "distribution": self.distribution * _mean(_edge_loss(output, targets), weights),
-        }
+        return LossTerms(
+            classification=(focal * targets.counted).sum() / _total(positive),
+            box=self.box * _mean(1 - _iou(output, targets, generalised=True), weights),
+            distribution=self.distribution * _mean(_edge_loss(output, targets), weights),
+        )
+
+
+def _truth(
+    boxes: Tensor | Mapping[str, Tensor], labels: Tensor | None, density: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    if isinstance(boxes, Mapping):
+        boxes, labels, density = boxes["boxes"], boxes.get("labels"), boxes.get("density")
+    if boxes.ndim != 3 or not boxes.shape[1] or boxes.shape[2] != 4:
+        raise InputError(f"A batch's boxes are (B, M, 4), as collate_slices makes them, not {tuple(boxes.shape)}.")
+    if labels is None:  # Boxes without an area only fill the batch up.
+        labels = (boxes[..., 2:] > boxes[..., :2]).all(-1) * LESION
+    return boxes, labels, density
 
 
 def _iou(output: DenseOutput, targets: Targets, generalised: bool = False) -> Tensor:
@@ -95,7 +169,8 @@ def _iou(output: DenseOutput, targets: Targets, generalised: bool = False) -> Te
 
 
 def _edge_loss(output: DenseOutput, targets: Targets) -> Tensor:
-    assert output.edge_logits is not None, "the distribution term needs edge distributions"
+    if output.edge_logits is None:
+        raise InputError("The distribution term needs a head that predicts edge distributions, such as UBM.")
     bins = targets.distances / (output.locations.strides[:, None] * output.bin_strides)
     return distribution_loss(output.edge_logits, bins).mean(-1)
 

@@ -1,8 +1,10 @@
 from .backbones import Backbone as Backbone
+from .dense import DenseAdapter as DenseAdapter
 from .dense import DenseDetector as DenseDetector
 from .dense import DetectionNetwork as DetectionNetwork
 from .exporting import export_network as export_network
 from .factory import build_network as build_network
+from .factory import default_loss as default_loss
 from .heads import UBM as UBM
 from .heads import DenseHead as DenseHead
 from .heads import DistributionBoundary as DistributionBoundary

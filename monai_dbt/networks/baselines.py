@@ -12,9 +12,7 @@ from torchvision.models.detection.image_list import ImageList
 from torchvision.ops import MultiScaleRoIAlign
 
 from monai_dbt.core.boxes import LESION
-from monai_dbt.networks.backbones import Backbone
 from monai_dbt.networks.dense import DetectionNetwork, pack_candidates
-from monai_dbt.networks.necks import FeaturePyramid
 from monai_dbt.networks.spec import STRIDES
 
 _SWAP = [1, 0, 3, 2]  # torchvision's boxes put the column first.
@@ -24,7 +22,7 @@ _PROPOSALS = 128
 class RetinaNet(DetectionNetwork):
     """One candidate for each anchor. Ignored boxes count as background."""
 
-    def __init__(self, backbone: Backbone, neck: FeaturePyramid, channels: int):
+    def __init__(self, backbone: torch.nn.Module, neck: torch.nn.Module, channels: int):
         super().__init__(backbone, neck)
         self.model = detection.RetinaNet(_Features(channels), num_classes=1, anchor_generator=_anchors())
 
@@ -34,7 +32,7 @@ class RetinaNet(DetectionNetwork):
         return pack_candidates(boxes[..., _SWAP], output["cls_logits"][..., 0].sigmoid())
 
     def loss(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        levels, _ = self.neck(self.backbone(batch["image"]))
+        levels, _ = self.pyramid(self.backbone(batch["image"]))
         return self.model.compute_loss(_targets(batch, label=0), *self._head(levels))
 
     def _head(self, levels: Sequence[Tensor]) -> tuple[dict[str, Tensor], list[Tensor]]:
@@ -45,7 +43,7 @@ class RetinaNet(DetectionNetwork):
 class FasterRCNN(DetectionNetwork):
     """One candidate for each of 128 proposals. Ignored boxes count as background."""
 
-    def __init__(self, backbone: Backbone, neck: FeaturePyramid, channels: int):
+    def __init__(self, backbone: torch.nn.Module, neck: torch.nn.Module, channels: int):
         super().__init__(backbone, neck)
         self.model = detection.FasterRCNN(
             _Features(channels),
@@ -70,7 +68,7 @@ class FasterRCNN(DetectionNetwork):
         return torch.stack([F.pad(each, (0, _PROPOSALS - each.shape[1])) for each in rows])
 
     def loss(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        levels, _ = self.neck(self.backbone(batch["image"]))
+        levels, _ = self.pyramid(self.backbone(batch["image"]))
         images, features, targets = _images(levels), _named(levels), _targets(batch, label=1)
         with torch.autocast(images.tensors.device.type, enabled=False):
             proposals, first = self.model.rpn(images, features, targets)

@@ -27,7 +27,7 @@ def explain_mark(network: DetectionNetwork, volume: PreparedVolume, mark: Mappin
     with torch.no_grad():
         features = network.eval().backbone(image)
     with torch.enable_grad():
-        levels, density = network.neck([level.requires_grad_() for level in features])
+        levels, density = network.pyramid([level.requires_grad_() for level in features])
         candidates = network.candidates(levels)[0].T
         chosen = int((paired_iou(candidates[:, :4], box) * candidates[:, 4]).argmax())
         heat = grad_cam(candidates[chosen, 4], features, elementwise=True)

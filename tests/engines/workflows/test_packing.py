@@ -15,7 +15,7 @@ from monai_dbt.core.files import checksum
 from monai_dbt.detectors import store
 from monai_dbt.engines import pack_bundle
 
-FEATURELESS = Path(__file__).parents[1] / "fixtures" / "v1" / "featureless"
+FEATURELESS = Path(__file__).parents[2] / "fixtures" / "v1" / "featureless"
 
 
 @pytest.fixture
