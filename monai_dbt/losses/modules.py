@@ -46,7 +46,7 @@ class CUNetLoss(nn.Module):
     """CU-Net's loss (equation 8). Without edge distributions and a density map it is the loss of FCOS.
 
     Terms are divided by the number of positive locations (at least 1), over all processes. The box term is weighted
-    by centerness, as in FCOS. The density term is a mean over pixels, so that it stays bounded on a normal batch.
+    by centerness, as in FCOS.
     To add a term, derive from this class and add an entry to what ``super().forward`` returns.
 
     Args:
@@ -57,6 +57,8 @@ class CUNetLoss(nn.Module):
         density: the weight of BDPM's density term.
         centre_radius: only locations within this many strides of a lesion's centre are positive. None takes all
             locations inside its box.
+        density_per_positive: sum the density term over its map and divide by the positives, as equation 8 does, but
+            by at least one for each image. Otherwise it is a mean over the map, which is many times smaller.
 
     Example:
         >>> from monai_dbt.networks import build_network
@@ -77,10 +79,12 @@ class CUNetLoss(nn.Module):
         box: float = 1.0,
         density: float = 0.1,
         centre_radius: float | None = None,
+        density_per_positive: bool = False,
     ):
         super().__init__()
         self.classification, self.centerness, self.distribution = classification, centerness, distribution
         self.box, self.density, self.centre_radius = box, density, centre_radius
+        self.density_per_positive = density_per_positive
 
     def forward(
         self,
@@ -110,7 +114,10 @@ class CUNetLoss(nn.Module):
         if output.density is not None:
             if density is None:
                 raise InputError("A network with BDPM needs density maps in its batches. Add DensityMapd.")
-            terms["density"] = self.density * density_loss(output.density, density)
+            scale = (
+                output.density.numel() / _total(positive).clamp(min=len(density)) if self.density_per_positive else 1
+            )
+            terms["density"] = self.density * scale * density_loss(output.density, density)
         return terms
 
 

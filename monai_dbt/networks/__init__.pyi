@@ -1,3 +1,5 @@
+from .adapters import add_adapters as add_adapters
+from .adapters import merge_adapters as merge_adapters
 from .backbones import Backbone as Backbone
 from .dense import DenseAdapter as DenseAdapter
 from .dense import DenseDetector as DenseDetector

@@ -15,6 +15,10 @@ def export_network(network: DetectionNetwork, path: PathLike) -> None:
 
     The file takes any batch size, and any sides from 64 that are multiples of 32. It holds the network alone:
     preparing the slices and merging the boxes are left to its user.
+
+    Example:
+        >>> from monai_dbt.networks import build_network
+        >>> export_network(build_network(backbone="lcnet_035", weights="random"), "network.pt2")  # doctest: +SKIP
     """
     suffix = Path(path).suffix.lower()
     if suffix not in (".onnx", ".pt2"):
@@ -22,7 +26,7 @@ def export_network(network: DetectionNetwork, path: PathLike) -> None:
     if suffix == ".onnx" and not find_spec("onnxscript"):
         raise InputError("Writing ONNX needs two more packages: pip install onnx onnxscript")
     if not isinstance(network, DenseDetector):
-        raise InputError("torchvision's RetinaNet and Faster R-CNN cannot be exported; the other architectures can.")
+        raise InputError("RetinaNet and the R-CNNs cannot be exported; the other architectures can.")
     rows, columns = (32 * torch.export.Dim(name, min=2, max=128) for name in ("rows", "columns"))
     shapes = [{0: torch.export.Dim("batch", max=1024), 2: rows, 3: columns}]
     program = torch.export.export(network.cpu().eval(), (torch.zeros(2, 3, 96, 128),), dynamic_shapes=shapes)

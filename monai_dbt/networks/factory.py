@@ -8,14 +8,16 @@ from torch import nn
 
 from monai_dbt.core.errors import InputError, unknown_name
 from monai_dbt.losses.modules import CUNetLoss, GFLLoss
+from monai_dbt.networks.adapters import add_adapters
 from monai_dbt.networks.backbones import Backbone
-from monai_dbt.networks.baselines import FasterRCNN, RetinaNet
+from monai_dbt.networks.baselines import CascadeRCNN, FasterRCNN, RetinaNet
 from monai_dbt.networks.dense import DenseAdapter, DenseDetector, DetectionNetwork
 from monai_dbt.networks.heads import UBM, Boundary, DenseHead, DistributionBoundary, PointBoundary
 from monai_dbt.networks.necks import CAFPN, FeaturePyramid
 from monai_dbt.networks.spec import NetworkSpec
 
 Part = nn.Module | Callable[..., nn.Module]
+_BASELINES = {"retinanet": RetinaNet, "faster_rcnn": FasterRCNN, "cascade_rcnn": CascadeRCNN}
 
 
 def build_network(
@@ -48,16 +50,17 @@ def build_network(
     family, channels = spec.modules.family, spec.channels
     body: Any
     if backbone is None or isinstance(backbone, str):
-        body = Backbone(spec.backbone, weights, spec.freeze_stem, spec.freeze_norm)
+        body = Backbone(spec.backbone, weights, spec.freeze_stem, spec.freeze_norm, spec.adapter_rank)
     elif not hasattr(body := _built(backbone), "channels"):
         raise InputError(f"The backbone {type(body).__name__} must list its three maps' channels in 'channels'.")
+    elif spec.adapter_rank:
+        add_adapters(body, spec.adapter_rank)
     neck = _neck(spec, body.channels) if neck is None else _built(neck, body.channels, channels)
     network: DetectionNetwork
     if spec.modules.dense:
-        criterion = CUNetLoss(centre_radius=spec.centre_radius) if family == "fcos" else GFLLoss()
-        network = DenseDetector(body, neck, _head(spec) if head is None else _built(head, channels), criterion)
+        network = DenseDetector(body, neck, _head(spec) if head is None else _built(head, channels), _loss(spec))
     elif head is None:
-        network = {"retinanet": RetinaNet, "faster_rcnn": FasterRCNN}[family](body, neck, channels)
+        network = _BASELINES[family](body, neck, channels)
     else:
         raise InputError(f"The architecture {spec.architecture} is its head, so it takes no other.")
     network.spec = spec  # type: ignore[assignment]
@@ -95,14 +98,33 @@ def _built(part: Part, *arguments: Any) -> nn.Module:
 
 
 def _neck(spec: NetworkSpec, in_channels: list[int]) -> nn.Module:
-    attention = CAFPN(spec.channels, density=spec.modules.density) if spec.modules.attention else None
-    return FeaturePyramid(in_channels, spec.channels, spec.top_down or attention is None, attention)
+    if not spec.modules.attention:
+        return FeaturePyramid(in_channels, spec.channels)
+    attention = CAFPN(
+        spec.channels,
+        density=spec.modules.density,
+        sigma=spec.attention_sigma,
+        density_on_maps=spec.density_on_maps,
+        zero_start=spec.top_down,  # Without a top-down path, attention is all that joins the levels.
+    )
+    return FeaturePyramid(in_channels, spec.channels, spec.top_down, attention)
+
+
+def _loss(spec: NetworkSpec) -> nn.Module:
+    if spec.modules.family == "gfl":
+        return GFLLoss()
+    return CUNetLoss(centre_radius=spec.centre_radius, density_per_positive=spec.density_per_positive)
 
 
 def _head(spec: NetworkSpec) -> nn.Module:
     centerness = spec.modules.family == "fcos"
     return DenseHead(
-        spec.channels, _boundary(spec), spec.tower_depth, group_norm=spec.group_norm, centerness=centerness
+        spec.channels,
+        _boundary(spec),
+        spec.tower_depth,
+        group_norm=spec.group_norm,
+        centerness=centerness,
+        start_distance=spec.start_distance,
     )
 
 

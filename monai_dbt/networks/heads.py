@@ -23,7 +23,12 @@ class Edges(NamedTuple):
 
 
 class PointBoundary(nn.Module):
-    """FCOS: one distance for each edge, as the exponential of the prediction."""
+    """FCOS: one distance for each edge, as the exponential of the prediction.
+
+    Example:
+        >>> PointBoundary()(torch.zeros(1, 4, 1, 1)).distances
+        tensor([[[1., 1., 1., 1.]]])
+    """
 
     channels = 4
     bin_strides = 1.0
@@ -32,9 +37,18 @@ class PointBoundary(nn.Module):
         distances = raw.float().flatten(2).transpose(1, 2).clamp(max=8).exp()
         return Edges(distances, torch.zeros_like(distances), None)
 
+    def prediction_of(self, distance: float) -> Tensor:
+        """The ``(channels,)`` input that puts every edge at this distance."""
+        return torch.full((self.channels,), math.log(distance))
+
 
 class DistributionBoundary(nn.Module):
-    """Equation 6, as in GFL: each edge is the mean of a distribution over ``bins`` distances from 0 to ``reach``."""
+    """Equation 6, as in GFL: each edge is the mean of a distribution over ``bins`` distances from 0 to ``reach``.
+
+    Example:
+        >>> DistributionBoundary(bins=2, reach=4)(torch.zeros(1, 8, 1, 1)).distances
+        tensor([[[2., 2., 2., 2.]]])
+    """
 
     positions: Tensor
 
@@ -50,12 +64,22 @@ class DistributionBoundary(nn.Module):
         variance = (probabilities * (self.positions - mean[..., None]) ** 2).sum(-1)
         return Edges(mean, variance.detach().sqrt(), logits)
 
+    @torch.no_grad()
+    def prediction_of(self, distance: float) -> Tensor:
+        """The ``(channels,)`` input, a straight slope over the bins, that puts every edge nearest to this distance."""
+        slopes = torch.linspace(-4, 4, 801)[:, None] * (self.positions - self.positions.mean()).repeat(4)
+        return slopes[(self(slopes[..., None, None]).distances[:, 0, 0] - distance).abs().argmin()]
+
 
 class UBM(DistributionBoundary):
     """Uncertainty boundary modelling, equations 5 to 7: ``k`` bins over ``k`` strides, and a correction unit.
 
     The unit is a 1 x 1 convolution with one group for each edge. It acts before the softmax and starts as a
     row-normalised Gaussian band of ``sigma`` bins, so that neighbouring bins begin correlated.
+
+    Example:
+        >>> UBM(k=8)(torch.zeros(1, 32, 5, 3)).logits.shape
+        torch.Size([1, 15, 4, 8])
     """
 
     def __init__(self, k: int = 8, sigma: float = 1.0):
@@ -77,6 +101,17 @@ class DenseHead(nn.Module):
 
     Takes ``levels`` maps ``(B, channels, H_i, W_i)``. Returns float32 logits ``(B, 2, N)`` of class and centerness
     (``(B, 1, N)`` without centerness) and the ``Edges``, at the N locations of all levels.
+
+    Args:
+        boundary: ``PointBoundary``, ``DistributionBoundary`` or ``UBM``.
+        group_norm: normalise after each convolution of the towers.
+        start_distance: of every edge before training, in strides. Without it a point starts at 1 and a distribution
+            in the middle of its range, which confounds a comparison of the two.
+
+    Example:
+        >>> logits, edges = DenseHead(8, UBM(), levels=1)([torch.zeros(1, 8, 5, 3)])
+        >>> logits.shape, edges.distances.shape
+        (torch.Size([1, 2, 15]), torch.Size([1, 15, 4]))
     """
 
     def __init__(
@@ -87,6 +122,7 @@ class DenseHead(nn.Module):
         levels: int = 3,
         group_norm: bool = True,
         centerness: bool = True,
+        start_distance: float | None = None,
     ):
         super().__init__()
         self.class_tower, self.box_tower = (_tower(channels, depth, group_norm) for _ in range(2))
@@ -97,6 +133,8 @@ class DenseHead(nn.Module):
         for layer in (self.classify, self.regress):
             nn.init.normal_(layer.weight, std=0.01)
         nn.init.constant_(self.classify.get_parameter("bias")[:1], math.log(PRIOR / (1 - PRIOR)))
+        if start_distance is not None:
+            self.regress.bias = nn.Parameter(boundary.prediction_of(start_distance).clone())
 
     def forward(self, features: Sequence[Tensor]) -> tuple[Tensor, Edges]:
         logits = [self.classify(self.class_tower(level)).flatten(2) for level in features]

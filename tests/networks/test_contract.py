@@ -3,6 +3,7 @@
 import pytest
 import timm
 import torch
+from torchvision.models.detection.image_list import ImageList
 
 from monai_dbt import InputError
 from monai_dbt.data import collate_slices
@@ -52,7 +53,9 @@ def test_a_batch_without_lesions_has_a_finite_loss(architecture):
     )
 
 
-@pytest.mark.parametrize("architecture", ["cunet", "gfl", "retinanet", "faster_rcnn"])
+@pytest.mark.parametrize(
+    "architecture", ["cunet", "gfl", "retinanet", "faster_rcnn", pytest.param("cascade_rcnn", marks=pytest.mark.slow)]
+)
 def test_it_learns_a_box_with_rows_before_columns(architecture):
     network, batch = small(architecture), batch_of([BOX], [])
     optimizer = torch.optim.Adam(network.parameters(), 2e-3)
@@ -77,6 +80,44 @@ def test_any_k(k):
     assert small("cunet", bins=k).head.regress.out_channels == 4 * k
 
 
+@pytest.mark.parametrize(("architecture", "bins"), [("fcos", 8), ("gfl", 8), ("cunet", 4), ("cunet", 8), ("cunet", 32)])
+def test_every_kind_of_edge_can_start_at_one_distance(architecture, bins):
+    head = small(architecture, bins=bins, start_distance=2.5).head
+    _, edges = head([torch.zeros(1, 16, 2, 2)])
+    torch.testing.assert_close(edges.distances, torch.full((1, 4, 4), 2.5), atol=0.1, rtol=0)
+
+
+def test_a_narrow_retinanet_lets_its_input_through():
+    tower, features = small("retinanet").model.head.classification_head.conv, torch.randn(2, 16, 24, 24)
+    assert 0.3 < tower(features).square().mean().sqrt() < 3
+
+
+def test_the_cascade_has_three_ever_stricter_stages():
+    network = small("cascade_rcnn")
+    assert [stage.proposal_matcher.high_threshold for stage in network.stages] == [0.5, 0.6, 0.7]
+    assert len(network.loss(batch_of([BOX], []))) == 2 + 3 * 2
+
+
+def test_the_two_stage_loss_is_torchvisions():
+    network, batch = small("faster_rcnn"), batch_of([BOX])
+    levels = network.pyramid(network.backbone(batch["image"]))[0]
+    images, features = ImageList(batch["image"], [(96, 64)]), dict(zip(("8", "16", "32"), levels, strict=True))
+    targets = [{"boxes": torch.tensor([BOX])[:, [1, 0, 3, 2]], "labels": torch.tensor([1])}]
+    torch.manual_seed(1)
+    proposals, expected = network.model.rpn(images, features, targets)
+    expected |= network.model.roi_heads(features, proposals, images.image_sizes, targets)[1]
+    torch.manual_seed(1)
+    torch.testing.assert_close(network.loss(batch), expected)
+
+
+def test_the_density_term_can_be_divided_by_the_positives_and_stays_bounded_without_any():
+    cells = 2 * 6 * 4
+    for boxes, positives in (([[32.0, 16, 48, 32]], 4), ([], 2)):
+        batch = batch_of(boxes, [])
+        mean, summed = (small("cunet", density_per_positive=each).loss(batch)["density"] for each in (False, True))
+        torch.testing.assert_close(summed, mean * cells / positives)
+
+
 def test_the_stem_and_the_statistics_stay_frozen():
     backbone = Backbone("resnet18", "random").train()
     frozen = {name.split(".")[1] for name, each in backbone.named_parameters() if not each.requires_grad}
@@ -96,7 +137,7 @@ def test_weights_come_from_a_local_file(tmp_path):
 def test_missing_imagenet_weights_stop_with_the_remedy(monkeypatch, tmp_path):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    with pytest.raises(InputError, match="--weights FILE"):
+    with pytest.raises(InputError, match="give its path as weights"):
         Backbone("resnet18.a1_in1k")
 
 

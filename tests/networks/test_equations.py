@@ -30,9 +30,12 @@ def randomised(module):
     return module
 
 
-@pytest.mark.parametrize("density", [False, True])
-def test_cross_attention_is_equations_1_and_2(density):
-    neck, levels = randomised(CAFPN(8, density=density)), [torch.randn(1, 8, 3, 2) for _ in range(3)]
+@pytest.mark.parametrize(
+    ("density", "on_maps", "sigma"), [(False, False, None), (True, False, None), (True, True, 1.5)]
+)
+def test_cross_attention_is_equations_1_and_2(density, on_maps, sigma):
+    neck = randomised(CAFPN(8, density=density, sigma=sigma, density_on_maps=on_maps))
+    levels, cells = [torch.randn(1, 8, 3, 2) for _ in range(3)], np.argwhere(np.ones((3, 2)))
     outputs, predicted = neck(levels)
     flat = [level[0].flatten(1).numpy() for level in levels]
     for i in range(3):
@@ -43,8 +46,10 @@ def test_cross_attention_is_equations_1_and_2(density):
         for j in range(3):
             key, value = pointwise(neck.key[j], flat[j]), pointwise(neck.value[j], flat[j])
             for position in range(6):
-                total[:, position] += value @ softmax(query[:, position] @ key / np.sqrt(4))
-        np.testing.assert_allclose(outputs[i][0].flatten(1), pointwise(neck.project[i], total) + flat[i], atol=1e-4)
+                far = ((cells - cells[position]) ** 2).sum(1) / (2 * sigma**2) if sigma else 0
+                total[:, position] += value @ softmax(query[:, position] @ key / np.sqrt(4) - far)
+        expected = pointwise(neck.project[i], total) + (weighted if on_maps else flat[i])
+        np.testing.assert_allclose(outputs[i][0].flatten(1), expected, atol=1e-4)
 
 
 def test_attention_keeps_each_size_and_lets_the_finest_level_reach_the_coarsest():
