@@ -37,6 +37,11 @@ def _import_arguments(parser: argparse.ArgumentParser) -> None:
     found = sources.add_parser("coco-results", help="another detector's COCO detections, joined in depth")
     found.add_argument("detections", type=Path, metavar="JSON")
     found.add_argument("--annotations", type=Path, required=True, metavar="JSON", help="the file it predicted on")
+    found.add_argument(
+        "--image-ids",
+        choices=("id", "name"),
+        help="whether an image_id is COCO's id or, as YOLO writes it, the picture's name; needed only where both fit",
+    )
     for source, out in ((bcs, "DATASET"), (coco, "DATASET"), (found, "RESULTS")):
         source.add_argument("--out", type=Path, required=True, metavar=out)
         source.add_argument("--overwrite", action="store_true", help=f"replace the tables that {out} already has")
@@ -54,7 +59,7 @@ def _import(args: argparse.Namespace) -> int:
     if args.source == "coco-results":
         from monai_dbt.engines.workflows.coco_results import import_coco_results
 
-        results = import_coco_results(args.detections, args.annotations)
+        results = import_coco_results(args.detections, args.annotations, args.image_ids)
         io.write_results(results, args.out)
         print(f"Wrote {args.out}: {len(results.marks):,} marks in {len(results.cases):,} cases.")
         return 0

@@ -14,6 +14,7 @@ from monai_dbt.core.volume import Window
 from monai_dbt.io.source import VolumeSource
 
 _DATA_FILE = re.compile(r"^(?:ElementDataFile *=|data ?file:)(.*)", re.MULTILINE)
+_NOT_ONLY_PIXELS = re.compile(r"^(CompressedData *= *T|BinaryData *= *F|HeaderSize|encoding: (?!raw)|\w+ ?skip)", re.M)
 _MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
 
 
@@ -40,6 +41,15 @@ class _ArraySource(VolumeSource):
             super().__init__(path, shape, dtype)
         if self._axes != (0, 1, 2):
             self.notes.append("The slices are not on the usual axis; the axis with the coarsest spacing was taken.")
+
+    def _require_no_surplus(self, data_bytes: int) -> None:
+        """Refuse uncompressed data that holds a whole slice more than the header says."""
+        held = data_bytes // (self.shape[1] * self.shape[2] * self.dtype.itemsize)
+        if held > self.shape[0]:
+            raise InputError(
+                f"{self.path} holds the pixels of {held} slices, but its header gives {self.shape[0]}. "
+                "Correct the header's sizes or pixel type."
+            )
 
     def _place(self, affine: np.ndarray) -> None:
         """Keep a file's affine, whose columns are in the order (x, y, z)."""
@@ -74,6 +84,9 @@ class NiftiSource(_ArraySource):
         steps = [step * unit for step in image.header.get_zooms()[: len(sizes)]]
         super().__init__(path, sizes[::-1], np.dtype(np.float32) if scaled else image.get_data_dtype(), steps[::-1])
         self._place(np.diag([-unit, -unit, unit, 1]) @ image.affine)
+        if path.suffix.lower() == ".nii":
+            stored = path.stat().st_size - cast(Any, image.dataobj).offset
+            self._require_no_surplus(stored * self.dtype.itemsize // image.get_data_dtype().itemsize)
         low, high = float(image.header["cal_min"]), float(image.header["cal_max"])
         if -np.inf < low < high < np.inf:
             self.windows = [Window((low, high))] * self.shape[0]
@@ -114,8 +127,11 @@ class ItkSource(_ArraySource):
             affine[: len(axes), axis] = np.multiply(self._io.GetDirection(axis), self._io.GetSpacing(axis))
             affine[axis, 3] = self._io.GetOrigin(axis)
         self._place(affine)
-        if path.suffix.lower() in (".mhd", ".nhdr") and (named := _DATA_FILE.search(path.read_text(errors="replace"))):
-            self.files += [file for file in [path.parent / named[1].strip()] if file.is_file()]
+        text = path.read_text(errors="replace") if path.suffix.lower() in (".mhd", ".nhdr") else ""
+        if (named := _DATA_FILE.search(text)) and (data := path.parent / named[1].strip()).is_file():
+            self.files.append(data)
+            if not _NOT_ONLY_PIXELS.search(text):
+                self._require_no_surplus(data.stat().st_size)
 
     def _decode(self, indices: list[int], reduce: int) -> np.ndarray:
         return self._whole if indices == self.order else self._whole[indices]

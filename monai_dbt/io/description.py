@@ -11,6 +11,7 @@ from monai_dbt.io.dicom.kinds import READABLE, sop_class_of
 from monai_dbt.io.dicom.source import DicomSource, Item
 from monai_dbt.io.discovery import find_cases
 from monai_dbt.io.source import VolumeSource
+from monai_dbt.io.spacing import spacing_fault
 from monai_dbt.io.volumes import open_case, open_volume
 
 
@@ -62,8 +63,13 @@ def _source_facts(source: VolumeSource) -> dict[str, Any]:
         "window": _window_phrase(window),
         "inverted": window.invert,
         "padding": window.padding and list(window.padding),
-        "notes": source.notes,
+        "notes": [*source.notes, *_spacing_notes(source)],
     }
+
+
+def _spacing_notes(source: VolumeSource) -> list[str]:
+    fault = spacing_fault(source.shape, source.spacing, source.pixel_source, source.slice_source)
+    return [f"Detectors refuse this file as it is: {fault}"] if fault else list(filter(None, [source.spacing_doubt]))
 
 
 def _dicom_facts(header: Header) -> dict[str, Any]:

@@ -169,10 +169,12 @@ def _require_upright(file: Path, picture: Image.Image) -> None:
 
 
 def _shapes(picture: np.ndarray) -> np.ndarray | None:
-    """A thumbnail without its slow shading, of length 1; None unless smooth shapes fill a good part of it."""
+    """A thumbnail without its slow shading, of length 1; None unless its shapes stand well above its noise."""
     size = tuple(min(_THUMBNAIL, side) for side in picture.shape[::-1])
     small = np.asarray(Image.fromarray(np.nan_to_num(picture).astype(np.float32)).resize(size, Image.Resampling.BOX))
-    smooth = ndimage.uniform_filter(small, 9)
-    if min(size) < 16 or smooth.std() <= 0.7 * small.std() or not (small != smooth).any():
+    shading = ndimage.uniform_filter(small, 9)
+    shapes = ndimage.uniform_filter(small, 3) - shading
+    noise = np.median(np.abs(np.diff(small, 2))) / 5  # about what is left of each pixel's own noise in the shapes
+    if min(size) < 16 or shapes.std() <= 3 * noise or not np.ptp(small):
         return None
-    return (small - smooth) / np.linalg.norm(small - smooth)
+    return shapes / np.linalg.norm(shapes)

@@ -11,7 +11,7 @@ from monai_dbt.core.files import PathLike
 from monai_dbt.core.geometry import SYSTEMS, Projections, Side, System, get_system
 from monai_dbt.core.parallel import map_in_threads
 from monai_dbt.io.dicom.geometry import Frame
-from monai_dbt.io.dicom.pixels import decode_frame, stored_type
+from monai_dbt.io.dicom.pixels import decode_frame, require_whole, stored_type
 from monai_dbt.io.dicom.projections import (
     PIXEL_GROUP,
     preset_geometry,
@@ -75,6 +75,8 @@ def _from_dicom(
 ) -> Projections:
     header = frames[0][0]
     types = {each: stored_type(each) for each in {each for each, _ in frames}}
+    for each in types:
+        require_whole(each)
     sizes = {(int(each.dataset.Rows), int(each.dataset.Columns)) for each in types}
     if len(sizes) > 1:
         raise InputError(f"the views differ in size: {sorted(sizes)}")

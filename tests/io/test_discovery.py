@@ -42,7 +42,7 @@ def export(tmp_path_factory):
         "cview": {"SeriesDescription": "L CC C-View"},
         "projection": image_type("TOMO_PROJ"),
         "lone": image_type("TOMO"),
-        "stripped": capture,
+        "stripped": capture | {"Manufacturer": "HOLOGIC, Inc."},
         "sco": capture,
     }.items():
         files.write_single(folder / name, image, **same | attributes)
@@ -71,7 +71,7 @@ SKIPPED = {
     "lone": "one slice",
     "ffdm": "2D mammogram",
     "sco": "Hologic's private format; export the study as Breast Tomosynthesis",
-    "stripped": "secondary capture",
+    "stripped": "private format",
     "dose": "dose report",
     "chest": "modality CT",
     "volume again": "a copy of",

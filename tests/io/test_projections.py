@@ -10,6 +10,7 @@ from monai_dbt import io
 from monai_dbt.core import InputError, Projections
 from monai_dbt.core.geometry import SYSTEMS
 from monai_dbt.physics import project
+from tests.io.dicom_files import item
 
 
 def scan(side="left", system="ge"):
@@ -166,3 +167,29 @@ def test_a_cut_file_is_refused(tmp_path):
 def test_hologic_private_projections_are_recognised(real_data):
     with pytest.raises(InputError, match="Hologic's private format"):
         io.read_projections(real_data / "dicom" / "openrem" / "MG-Im-Hologic-PropProj.dcm")
+
+
+def reconstructed_header(source, *options):
+    from monai_dbt.cli.main import main
+
+    assert main(["reconstruct", str(source), "--out", str(source.parent / "v.dcm"), *options]) == 0
+    return pydicom.dcmread(source.parent / "v.dcm")
+
+
+@pytest.mark.parametrize(("code", "upwards"), [("399260004", -1), ("399352003", 1)])  # medio-lateral, latero-medial
+def test_a_reconstruction_repeats_the_view_and_implant_of_its_projections(tmp_path, code, upwards):
+    displaced = {"CodeValue": "399209000", "CodingSchemeDesignator": "SCT", "CodeMeaning": "Implant Displaced"}
+    view = item(CodeValue=code, CodingSchemeDesignator="SCT", CodeMeaning="lateral", ViewModifierCodeSequence=displaced)
+    stated = {"ViewCodeSequence": [view], "BreastImplantPresent": "YES", "PatientOrientation": ["A", "F"]}
+    header = reconstructed_header(write_views(tmp_path / "views", scan(), ImageLaterality="L", **stated))
+    assert (header.ViewCodeSequence[0], header.BreastImplantPresent) == (view, "YES")
+    plane = header.SharedFunctionalGroupsSequence[0].PlaneOrientationSequence[0]
+    assert plane.ImageOrientationPatient == [0, -1, 0, 0, 0, -1]  # to the front, and to the feet
+    second = header.PerFrameFunctionalGroupsSequence[1].PlanePositionSequence[0]
+    assert second.ImagePositionPatient == [upwards, 0, 0]
+
+
+def test_a_reconstruction_claims_nothing_that_its_projections_do_not_say(tmp_path):
+    header = reconstructed_header(write_views(tmp_path / "views", scan()))
+    assert (header.ViewCodeSequence[0].CodeMeaning, header.BreastImplantPresent) == ("Unknown", "")
+    assert io.open_volume(tmp_path / "v.dcm").view is None

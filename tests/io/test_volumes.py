@@ -171,3 +171,13 @@ def test_load_imaged_gives_the_same_axes_with_spacing_and_no_identity(tmp_path, 
     assert "secret" not in str(image.meta).lower()
     with pytest.raises(InputError, match="modality MR"):  # and not read by one of MONAI's own readers instead
         load({"image": files.write(tmp_path / "b.dcm", SOPClassUID="1.2.840.10008.5.1.4.1.1.4.1", Modality="MR")})
+
+
+def test_a_header_that_counts_too_few_slices_is_refused(tmp_path, array):
+    (tmp_path / "a.raw").write_bytes(array.tobytes())
+    (tmp_path / "a.mhd").write_text("NDims = 3\nDimSize = 30 40 4\nElementType = MET_USHORT\nElementDataFile = a.raw\n")
+    with save_nifti(tmp_path / "a.nii", array[:4].T, SPACING[::-1]).open("ab") as file:
+        file.write(array[4].tobytes())
+    for name in ("a.mhd", "a.nii"):
+        with pytest.raises(InputError, match="pixels of 5 slices, but its header gives 4"):
+            read_volume(tmp_path / name)

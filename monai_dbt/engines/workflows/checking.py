@@ -1,6 +1,6 @@
 """Checks a dataset from its tables to its pixels, and counts what is in it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,16 @@ from monai_dbt.core.errors import InputError
 from monai_dbt.core.files import PathLike
 from monai_dbt.core.parallel import map_in_threads
 from monai_dbt.io.folders.dataset import read_dataset
-from monai_dbt.io.folders.validation import Box, box_fault, image_problems, lesions_by_case, lies_on_background
+from monai_dbt.io.folders.validation import (
+    Box,
+    ImageCheck,
+    box_fault,
+    check_images,
+    clip_lesions,
+    clipping_note,
+    lesions_by_case,
+    lies_on_background,
+)
 from monai_dbt.io.volumes import open_case
 from monai_dbt.reporting import contact_sheet
 
@@ -22,7 +31,11 @@ _PER_SHEET = contact_sheet.ACROSS * contact_sheet.DOWN
 
 @dataclass(eq=False)
 class DatasetCheck:
-    """``problems`` stop training; ``warnings`` deserve a look. ``sizes`` has quantiles of the boxes' longer side."""
+    """What ``check_dataset`` found.
+
+    ``problems`` are faults in the tables or files, and ``warnings`` deserve a look. ``counts`` has the patients, cases
+    and lesions of each split, ``sizes`` quantiles of the boxes' longer side, and ``sheets`` the pictures written.
+    """
 
     counts: pd.DataFrame
     sizes: pd.DataFrame
@@ -32,14 +45,24 @@ class DatasetCheck:
 
 
 def check_dataset(folder: PathLike, sheet: PathLike, every_slice: bool = False) -> DatasetCheck:
-    """Find all that is wrong with a dataset at once, and draw every box on ``sheet`` (then ``sheet-2`` and so on).
+    """Find all that is wrong with a dataset at once, count its cases, and draw every box.
 
-    One slice of each case and those with lesions are decoded; with ``every_slice``, all are.
+    Args:
+        folder: the dataset.
+        sheet: the PNG file for the first 50 boxes. Further files get ``-2``, ``-3`` and so on after its name.
+        every_slice: decode all slices. Otherwise one slice of each case is decoded, and those with lesions.
+
+    Example:
+        >>> from monai_dbt.engines import check_dataset
+        >>> check_dataset("cohort", "contact_sheet.png").problems
+        []
     """
     problems: list[str] = []
     dataset = read_dataset(folder, problems)
-    from_headers, facts = image_problems(dataset)
-    check = DatasetCheck(_counts(dataset), _sizes(dataset, facts), problems + from_headers, _warnings(dataset, facts))
+    images = check_images(dataset)
+    facts, warnings = images.facts, _warnings(dataset, images)
+    dataset = replace(dataset, lesions=clip_lesions(dataset.lesions, facts))
+    check = DatasetCheck(_counts(dataset), _sizes(dataset, facts), problems + images.problems, warnings)
     lesions, cases = lesions_by_case(dataset), list(dataset.select(facts.index))
     tiles: list[Image.Image] = []
     with tqdm(total=len(cases), desc="Reading slices", unit="case", delay=2, leave=False) as progress:
@@ -112,8 +135,19 @@ def _sizes(dataset: Dataset, facts: pd.DataFrame) -> pd.DataFrame:
     return sizes.set_axis(["least", "quarter", "median", "three quarters", "most"], axis=1)
 
 
-def _warnings(dataset: Dataset, facts: pd.DataFrame) -> list[str]:
-    warnings = []
+def _warnings(dataset: Dataset, images: ImageCheck) -> list[str]:
+    warnings, facts = [], images.facts
+    for column, heading in (
+        ("spacing_fault", "Detectors refuse the spacing of"),
+        ("spacing_doubt", "Check the size of"),
+    ):
+        if len(found := facts[column].dropna()):
+            warnings.append(f"{heading} {len(found):,} cases, such as {found.index[0]!r}: {found.iloc[0]}")
+    if note := clipping_note(dataset.lesions, clip_lesions(dataset.lesions, facts)):
+        warnings.append(note)
+    if images.copies:
+        first = " and ".join(map(repr, images.copies[0][:2]))
+        warnings.append(f"{len(images.copies):,} images are listed more than once, such as that of {first}.")
     if assumed := (facts["pixel_source"] == "assumed").sum():
         warnings.append(
             f"The pixel size of {assumed:,} cases is assumed. If you know it, give 'pixel_mm' in cases.csv."

@@ -1,5 +1,6 @@
 """A DICOM file's header, read without touching its pixels."""
 
+import math
 import re
 import struct
 from dataclasses import dataclass
@@ -11,13 +12,15 @@ import numpy as np
 import pydicom
 from pydicom.filereader import read_partial
 from pydicom.multival import MultiValue
-from pydicom.uid import UID, DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.uid import UID, DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian, RLELossless
 
 from monai_dbt.core.dataset import side_and_view
 from monai_dbt.core.errors import InputError, reading
 
 _PIXEL_DATA = (0x7FE0, 0x0010)
 _FIRST_PIXEL_TAG, _PER_FRAME_TAG = 0x7FE00008, 0x52009230
+_UNDEFINED_LENGTH, _FRAGMENT = 0xFFFFFFFF, b"\xfe\xff\x00\xe0"
+_FRAME_STARTS = (b"\xff\xd8\xff", b"\xff\x4f\xff\x51", b"\x00\x00\x00\x0cjP  ")  # JPEG and JPEG-LS, JPEG 2000, JP2
 _BCS_DBT_PATIENT = re.compile("DBT-P[0-9]{5}")
 
 
@@ -47,18 +50,49 @@ _CODED_VIEWS = {code: name.upper() for name, view in VIEWS.items() for code in (
 
 @dataclass(frozen=True, eq=False)
 class Header:
-    """``pixel_start`` is the file offset of the pixel data's value, or None in a file without any."""
+    """``pixel_start`` is the file offset of the pixel data's value, or None in a file without any.
+
+    ``pixel_bytes`` is the length of that value, unless it is ``encapsulated`` in fragments.
+    """
 
     path: Path
     dataset: pydicom.Dataset
     syntax: UID
     pixel_start: int | None
-    encapsulated: bool = False
+    pixel_bytes: int = 0
+
+    @property
+    def encapsulated(self) -> bool:
+        """Whether the pixel data is a run of compressed fragments."""
+        return self.pixel_bytes == _UNDEFINED_LENGTH
+
+    @cached_property
+    def stated_frames(self) -> int:
+        """NumberOfFrames or, where that is absent or 0, the number of per-frame groups; 0 if there are none."""
+        return int(self.dataset.get("NumberOfFrames") or 0) or len(self._per_frame)
 
     @cached_property
     def frames(self) -> int:
-        """The number of frames."""
-        return int(self.dataset.get("NumberOfFrames") or 1)
+        """The number of frames. The pixel data has the last word on whether a file is a single image."""
+        return self.stated_frames if self.stated_frames > 1 else max(self.held_frames, 1)
+
+    @cached_property
+    def held_frames(self) -> int:
+        """How many whole frames the pixel data holds, whatever the header says. Nothing is decoded."""
+        if self.pixel_start is None:
+            return 0
+        size = self.path.stat().st_size
+        if not self.encapsulated:
+            factors = ("Rows", "Columns", "BitsAllocated", "SamplesPerPixel")
+            frame_bits = math.prod(int(self.dataset.get(keyword) or 1) for keyword in factors)
+            return 8 * min(self.pixel_bytes, size - self.pixel_start) // frame_bits
+        starts, end = [], self.pixel_start
+        with self.path.open("rb", buffering=0) as file:
+            while file.seek(end) and (item := file.read(16))[:4] == _FRAGMENT:
+                end += 8 + int.from_bytes(item[4:8], "little")
+                starts.append(item[8:])
+        begun = sum(self.syntax == RLELossless or start.startswith(_FRAME_STARTS) for start in starts[1:])
+        return max((begun or len(starts) - 1) - (end > size), 0)  # the first item is the offset table
 
     def text(self, keyword: str) -> str:
         """A top-level attribute as text; empty where it is absent."""
@@ -132,7 +166,7 @@ def read_header(path: Path, brief: bool = False) -> Header:
         if element[:4] != struct.pack(f"{order}HH", *_PIXEL_DATA):
             return Header(path, dataset, UID(syntax), None)
         size = 12 if element[4:6] in (b"OB", b"OW", b"UN") else 8
-        return Header(path, dataset, UID(syntax), start + size, element[size - 4 : size] == b"\xff" * 4)
+        return Header(path, dataset, UID(syntax), start + size, *struct.unpack(f"{order}I", element[size - 4 : size]))
 
 
 def laterality_of(header: Header) -> str | None:

@@ -20,13 +20,16 @@ class Kind(Enum):
     RAW_MAMMOGRAM = "an unprocessed 2D mammogram"
     PROJECTIONS = "tomosynthesis projections, not reconstructed slices"
     HOLOGIC_PRIVATE = "tomosynthesis data in Hologic's private format"
-    SECONDARY_CAPTURE = "a secondary capture, such as a screen shot or Hologic's private format without its data"
+    SECONDARY_CAPTURE = "a secondary capture, such as a scanned film or a screen shot"
+    UNSPECIFIED = "an image whose header does not say that it shows a breast"
+    COLOUR = "a colour picture, such as a screen shot"
     DOSE_REPORT = "a radiation dose report"
     NOT_AN_IMAGE = "not an image"
     OTHER_MODALITY = "not a breast X-ray image"
 
 
-READABLE = frozenset({Kind.VOLUME, Kind.SLICE, Kind.SLABS, Kind.SYNTHESISED, Kind.MAMMOGRAM, Kind.RAW_MAMMOGRAM})
+VAGUE = frozenset({Kind.SECONDARY_CAPTURE, Kind.UNSPECIFIED})  #: a 2D image or a slice; only its series can tell
+READABLE = VAGUE | {Kind.VOLUME, Kind.SLICE, Kind.SLABS, Kind.SYNTHESISED, Kind.MAMMOGRAM, Kind.RAW_MAMMOGRAM}
 
 _PROJECTION_CLASSES = (
     uid.BreastProjectionXRayImageStorageForPresentation,
@@ -40,6 +43,7 @@ _PROJECTION_TYPES = {"TOMO_PROJ", "PROJECTION"}
 _SYNTHESISED_TYPES = {"GENERATED_2D", "TOMO_2D"}
 _TOMOSYNTHESIS_TYPES = {"TOMOSYNTHESIS", "TOMO"}
 _SYNTHESISED_NAMES = re.compile(r"\b([cs]-?view|v-?preview|intelligent 2d|insight 2d)\b", re.IGNORECASE)
+_VAGUE_MODALITIES = {"", "OT", "SC", "DX", "CR", "RG"}
 _SLAB_FROM_MM = 3.0
 
 
@@ -58,15 +62,22 @@ def classify(header: Header) -> Kind:
         return Kind.PROJECTIONS
     tomosynthesis = multi_frame or bool(types & _TOMOSYNTHESIS_TYPES)
     breast = header.text("Modality") == "MG" or sop_class in _MAMMOGRAM_CLASSES
-    if not (multi_frame or breast or (tomosynthesis and header.text("BodyPartExamined").upper() == "BREAST")):
+    capture = sop_class == uid.SecondaryCaptureImageStorage and header.frames == 1
+    if capture and any("HOLOGIC" in creator.upper() for creator in dataset.private_creators(0x7E01)):
+        return Kind.HOLOGIC_PRIVATE
+    breast = breast or multi_frame or (tomosynthesis and header.text("BodyPartExamined").upper() == "BREAST")
+    if not (breast or _may_show_a_breast(header)):
         return Kind.OTHER_MODALITY
-    if sop_class == uid.SecondaryCaptureImageStorage and header.frames == 1:
-        private = any("HOLOGIC" in creator.upper() for creator in dataset.private_creators(0x7E01))
-        return Kind.HOLOGIC_PRIVATE if private else Kind.SECONDARY_CAPTURE
+    if dataset.get("SamplesPerPixel", 1) != 1 and "Secondary Capture" in sop_class.name:
+        return Kind.COLOUR
+    if not breast:
+        return Kind.UNSPECIFIED
     if types & _SYNTHESISED_TYPES or (
         header.frames == 1 and _SYNTHESISED_NAMES.search(header.text("SeriesDescription"))
     ):
         return Kind.SYNTHESISED
+    if capture:  # Without its private elements, Hologic's container shows only one picture of the volume.
+        return Kind.HOLOGIC_PRIVATE if "HOLOGIC" in header.text("Manufacturer").upper() else Kind.SECONDARY_CAPTURE
     if header.frames == 1 and not tomosynthesis and sop_class != uid.CTImageStorage:
         return Kind.RAW_MAMMOGRAM if header.text("PresentationIntentType") == "FOR PROCESSING" else Kind.MAMMOGRAM
     if _holds_slabs(header):
@@ -84,7 +95,7 @@ def explain(header: Header, kind: Kind) -> str:
     if kind in (Kind.OTHER_MODALITY, Kind.NOT_AN_IMAGE):
         modality = header.text("Modality")
         return f"{kind.value} ({sop_class_of(header).name}, modality {modality[:16] or 'not given'})"
-    if kind in (Kind.HOLOGIC_PRIVATE, Kind.SECONDARY_CAPTURE):
+    if kind is Kind.HOLOGIC_PRIVATE:
         return f"{kind.value}; export the study as Breast Tomosynthesis Image Storage (BTO)"
     return kind.value
 
@@ -92,6 +103,14 @@ def explain(header: Header, kind: Kind) -> str:
 def may_hold_slabs(header: Header) -> bool:
     """Whether ImageType says that frames were combined, as it sometimes does of thin slices too."""
     return bool(_image_types(header) & {"MAXIMUM", "MEAN", "MAX_IP"})
+
+
+def _may_show_a_breast(header: Header) -> bool:
+    """Public collections strip the modality, or state a general one, and some archives store tomosynthesis as CT."""
+    modality, part = header.text("Modality"), header.text("BodyPartExamined").upper()
+    if modality == "CT" or (not modality and sop_class_of(header) == uid.CTImageStorage):
+        return "BREAST" in part
+    return modality in _VAGUE_MODALITIES and (not part or "BREAST" in part)
 
 
 def _holds_slabs(header: Header) -> bool:

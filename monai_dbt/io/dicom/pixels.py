@@ -33,22 +33,18 @@ def stored_type(header: Header) -> np.dtype:
     return np.dtype(f"{'i' if dataset.get('PixelRepresentation') == 1 else 'u'}{bits // 8}")
 
 
-def require_whole(header: Header, frame_bytes: int) -> None:
-    """Refuse a file that ends before its pixel data does, without decoding any."""
-    assert header.pixel_start is not None
-    size, end = header.path.stat().st_size, header.pixel_start
-    if not header.encapsulated:
-        end += header.frames * frame_bytes
-    else:
-        with header.path.open("rb", buffering=0) as file:
-            items = 0
-            while file.seek(end) and (item := file.read(8))[:4] == b"\xfe\xff\x00\xe0":
-                end, items = end + 8 + int.from_bytes(item[4:], "little"), items + 1
-        if items <= header.frames:  # the first item is the offset table
-            end = size + 1
-    if end > size:
+def require_whole(header: Header) -> None:
+    """Refuse a file whose pixel data holds fewer or more frames than its header says, without decoding any."""
+    stated, held = header.stated_frames or 1, header.held_frames
+    if held < stated:
         raise InputError(
-            f"{header.path} is truncated: it ends before its {header.frames} frames do. Copy or download it again."
+            f"{header.path} is truncated, or its header miscounts: it ends before its {stated} frames do. "
+            "Copy or download it again."
+        )
+    if held > stated:
+        raise InputError(
+            f"{header.path} holds the pixels of {held} frames, but its header gives "
+            f"{header.stated_frames or 'no count'} (NumberOfFrames). Export it again, or correct the header."
         )
 
 

@@ -7,15 +7,22 @@ from pathlib import Path
 
 import numpy as np
 
+from monai_dbt.core.dataset import side_and_view
 from monai_dbt.core.errors import InputError
+from monai_dbt.core.files import PathLike
 from monai_dbt.core.geometry import SYSTEMS, Geometry, Side, System
 from monai_dbt.io.dicom.geometry import Frame
-from monai_dbt.io.dicom.header import Header, is_dicom, laterality_of, read_header, values_of, view_of
+from monai_dbt.io.dicom.header import VIEWS, Header, is_dicom, laterality_of, read_header, values_of, view_of
 from monai_dbt.io.dicom.kinds import Kind, classify, explain
 from monai_dbt.io.dicom.write_images import IDENTITY, Exam
 from monai_dbt.io.pictures import natural_order
 
 PIXEL_GROUP, _POSITIONER = "FramePixelDataPropertiesSequence", "PositionerPositionSequence"
+_INHERITED = (
+    *("ViewCodeSequence", "ViewPosition", "PatientOrientation", "PartialView", "PartialViewCodeSequence"),
+    *("BreastImplantPresent", "LossyImageCompression", "LossyImageCompressionRatio", "LossyImageCompressionMethod"),
+    *("QualityControlImage", "PatientIdentityRemoved", "DeidentificationMethod", "IssuerOfPatientID"),
+)
 _NAME_A_SYSTEM = f"name the system ({', '.join(SYSTEMS)}) to use its own"
 
 
@@ -78,15 +85,30 @@ def preset_geometry(system: System, shape: Sequence[int], pitch_mm: float | None
     )
 
 
-def read_exam(path: Path, chest_wall: Side) -> Exam:
-    """Whose projections these are, for a volume made from them. Its view puts the chest wall where it is stored."""
-    frames = projection_frames(path)
-    if not frames:
-        return Exam(f"{chest_wall[0]}cc", {}, "Reconstructed; side and view assumed")
+def read_exam(path: PathLike, chest_wall: Side) -> Exam:
+    """Read whose projections these are and how they were taken, for the volume that is made from them.
+
+    What the projections do not state, such as the view of plain arrays or an implant, is left unknown.
+
+    Args:
+        path: the file or folder of one scan.
+        chest_wall: the edge of the projections, ``left`` or ``right``, at which the chest wall lies.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> io.read_exam("cohort/projections/sim0-00002.dcm", "left").identity["PatientID"]
+        'sim0-00002'
+    """
+    unknown = {"BreastImplantPresent": ""}
+    if not (frames := projection_frames(Path(path))):
+        return Exam(chest_wall[0], {}, "Reconstructed; side assumed, view unknown", inherited=unknown)
     header = frames[0][0]
-    side, oblique = (laterality_of(header) or chest_wall)[0].lower(), view_of(header) == "MLO"
+    stated = side_and_view(view_of(header), laterality_of(header))
+    side, view = (stated["side"] or chest_wall)[0], stated["view"] if stated["view"] in VIEWS else ""
     identity = {keyword: header.text(keyword) for keyword in IDENTITY}
-    return Exam(side + ("mlo" if oblique else "cc"), identity, "Reconstructed", turned=side != chest_wall[0])
+    inherited = unknown | {keyword: value for keyword in _INHERITED if (value := header.dataset.get(keyword))}
+    description = "Reconstructed" if stated["side"] else "Reconstructed; side assumed"
+    return Exam(side + view, identity, description, side != chest_wall[0], inherited)
 
 
 def _angles(frames: Sequence[Frame], side: Side) -> tuple[float, ...] | None:

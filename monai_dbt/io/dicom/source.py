@@ -12,16 +12,20 @@ from monai_dbt.core.errors import InputError, reading
 from monai_dbt.core.parallel import map_in_threads
 from monai_dbt.io.dicom import geometry, pixels
 from monai_dbt.io.dicom.header import Header, numbers_of, read_header, study_side_and_view
-from monai_dbt.io.dicom.kinds import READABLE, Kind, classify, explain, may_hold_slabs, sop_class_of
+from monai_dbt.io.dicom.kinds import READABLE, VAGUE, Kind, classify, explain, may_hold_slabs, sop_class_of
 from monai_dbt.io.dicom.windows import frame_window
 from monai_dbt.io.source import VolumeSource, require_size
 
 _INSTANCE = ("SOPInstanceUID", "InstanceNumber", "ImagePositionPatient")  # some anonymisers give all files one UID
+_VIEWS_OF_AN_EXAM, _MORE_THAN_AN_EXAM = 4, 12
 
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """The little that is kept of each file during a scan. ``alone`` is what it is if it has no series."""
+    """The little that is kept of each file during a scan. ``alone`` is what it is if it has no series.
+
+    ``size`` is its rows and columns, ``number`` its InstanceNumber and ``position`` its place; they may be empty.
+    """
 
     path: Path
     kind: Kind
@@ -30,6 +34,9 @@ class Item:
     series: tuple[str, ...]
     frames: int
     alone: Kind
+    size: tuple[str, str]
+    number: tuple[float, ...]
+    position: tuple[float, ...]
 
     @classmethod
     def of(cls, header: Header) -> "Item":
@@ -45,14 +52,16 @@ class Item:
             series if series[0] else (str(header.path.parent), *series),
             header.frames,
             Kind.SYNTHESISED if one_frame_volume else kind,
+            (header.text("Rows"), header.text("Columns")),
+            tuple(numbers_of(header.dataset, "InstanceNumber")[:1]),
+            tuple(numbers_of(header.dataset, "ImagePositionPatient")),
         )
 
     @classmethod
     def read(cls, path: Path) -> "Item":
         """Classify a file from as little of its header as will do."""
         with reading(path):
-            header = read_header(path, brief=True)
-            return cls.of(read_header(path) if may_hold_slabs(header) else header)
+            return cls.of(identifying_header(path))
 
     def as_image(self) -> "Item":
         """Treat an image of another modality as tomosynthesis."""
@@ -60,21 +69,51 @@ class Item:
         return replace(self, kind=kind, alone=kind) if self.kind is Kind.OTHER_MODALITY else self
 
 
+def identifying_header(path: Path) -> Header:
+    """A file's header, without the per-frame groups unless it takes them to tell what the file holds."""
+    header = read_header(path, brief=True)
+    uncounted = header.pixel_start is None and "Rows" in header.dataset and header.frames == 1
+    return read_header(path) if uncounted or may_hold_slabs(header) else header
+
+
 def group_series(items: Iterable[Item]) -> list[list[Item]]:
     """One group for each series of one-frame slices, slabs or projections, and one for each other file.
 
     A second copy of a slice is dropped. A one-frame Breast Tomosynthesis file without a series is synthesised 2D.
+    Files that do not say what they are count as slices if their series forms a stack.
     """
     groups: dict[Hashable, dict[Hashable, Item]] = {}
     for item in items:
-        in_series = item.frames == 1 and item.kind in (Kind.SLICE, Kind.SLABS, Kind.PROJECTIONS, Kind.OTHER_MODALITY)
+        in_series = (
+            item.frames == 1 and item.kind in {Kind.SLICE, Kind.SLABS, Kind.PROJECTIONS, Kind.OTHER_MODALITY} | VAGUE
+        )
         members = groups.setdefault((item.kind, item.series) if in_series else item.path, {})
         members.setdefault(item.instance or item.path, item)
-    found = [list(members.values()) for members in groups.values()]
+    found = []
+    for group in (list(members.values()) for members in groups.values()):
+        if group[0].kind not in VAGUE:
+            found.append(group)
+        elif _forms_a_stack(group):
+            found.append([replace(item, kind=Kind.SLICE, description=Kind.SLICE.value) for item in group])
+        else:
+            found += [[item] for item in group]
     for group in found:
         if len(group) == 1 and group[0].alone is not group[0].kind:
             group[0] = replace(group[0], kind=group[0].alone, description=group[0].alone.value)
     return found
+
+
+def _forms_a_stack(series: Sequence[Item]) -> bool:
+    """Whether files of one size each have a position of their own, or are numbered as no exam's views would be."""
+    if len(series) < 2 or len({item.size for item in series}) > 1:
+        return False
+    if len({item.position for item in series} - {()}) == len(series):
+        return True
+    numbers = {number for item in series for number in item.number}
+    if len(numbers) < len(series) or len(series) <= _VIEWS_OF_AN_EXAM:
+        return False
+    span = max(numbers) - min(numbers) + 1
+    return span == len(series) or (len(series) > _MORE_THAN_AN_EXAM and span < 2 * len(series))  # some may be missing
 
 
 class DicomSource(VolumeSource):
@@ -90,7 +129,7 @@ class DicomSource(VolumeSource):
         shape = (sum(header.frames for header in headers), rows, columns)
         require_size(path, shape, dtype)
         for header in headers:
-            pixels.require_whole(header, rows * columns * dtype.itemsize)
+            pixels.require_whole(header)
 
         self.kind = Kind.VOLUME if kind is Kind.SLICE and len(headers) > 1 else kind
         self.frames = [(header, frame) for header in _in_order(path, headers) for frame in range(header.frames)]

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,24 +15,16 @@ from pydicom.uid import (
 )
 
 from monai_dbt import __version__
-from monai_dbt.core.errors import InputError
+from monai_dbt.core.errors import InputError, unknown_name
 from monai_dbt.core.files import PathLike, atomic_path
 from monai_dbt.core.geometry import Geometry, Projections
+from monai_dbt.io.dicom.header import VIEWS
 
-# For each view: where columns and rows run in the patient (x to her left, y to her back, z to her head), in
-# DICOM's letters and as vectors. Oblique views are taken at 45 degrees.
-_HALF = 0.70710678
-ORIENTATIONS = {
-    "lcc": (["A", "R"], (0, -1, 0), (-1, 0, 0)),
-    "rcc": (["P", "L"], (0, 1, 0), (1, 0, 0)),
-    "lmlo": (["A", "FR"], (0, -1, 0), (-_HALF, 0, -_HALF)),
-    "rmlo": (["P", "FL"], (0, 1, 0), (_HALF, 0, -_HALF)),
-}
-VIEW_CODES = {"cc": ("399162004", "cranio-caudal"), "mlo": ("399368009", "medio-lateral oblique")}
 IDENTITY = (
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "ReferringPhysicianName", "AccessionNumber"),
     *("StudyInstanceUID", "StudyID", "StudyDate", "StudyTime"),
 )
+_DIRECTIONS = {"A": (0, -1, 0), "P": (0, 1, 0), "F": (0, 0, -1), "H": (0, 0, 1), "L": (1, 0, 0), "R": (-1, 0, 0)}
 NO_DATE, NO_TIME = "20000101", "000000"  # Where DICOM demands a moment; a fixed one keeps files reproducible.
 _VOLUME_TYPE = ["DERIVED", "PRIMARY", "TOMOSYNTHESIS", "NONE"]
 _KIND = {
@@ -62,32 +54,69 @@ _NOMINAL_EXPOSURE = {
 
 @dataclass(frozen=True)
 class Exam:
-    """``view`` is ``lcc``, ``rcc``, ``lmlo`` or ``rmlo``; ``identity`` has values for any keywords of ``IDENTITY``.
+    """Whose breast an image shows, and how it was taken.
 
-    A left breast has its chest wall at the left edge and a right one at the right, unless it is ``turned`` by 180
-    degrees.
+    Args:
+        view: the side and the view, such as ``lcc``, ``rmlo`` or ``lml``; the side alone where the view is unknown.
+        identity: values for any of the DICOM keywords in ``IDENTITY``, such as ``PatientID``.
+        description: the description of the series.
+        turned: whether the image is turned by 180 degrees from the usual, which has a left breast's chest wall at
+            the left edge and a right breast's at the right.
+        inherited: attributes of the source that hold for this image too, such as ``BreastImplantPresent``.
+
+    Example:
+        >>> from monai_dbt.io import Exam
+        >>> Exam("lcc", {"PatientID": "007"}).orientation
+        ['A', 'R']
     """
 
     view: str
     identity: Mapping[str, Any]
     description: str = ""
     turned: bool = False
+    inherited: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
-        if self.view not in ORIENTATIONS:
-            raise InputError(f"unknown view {self.view!r}; choose from {', '.join(ORIENTATIONS)}")
+        if self.view not in (known := [side + view for side in "lr" for view in ("", *VIEWS)]):
+            raise unknown_name("view", self.view, known)
+
+    @property
+    def angle_deg(self) -> float:
+        """The source's angle from above towards the patient's midline. Oblique views are taken at 45 degrees."""
+        return VIEWS[self.view[1:] or "cc"].angle_deg
+
+    @property
+    def upwards(self) -> np.ndarray:
+        """The direction from the support to the source, in the patient: x to her left, y to her back, z to her head."""
+        angle, outwards = np.radians(self.angle_deg), 1 if self.view[0] == "l" else -1
+        return np.array([-outwards * np.sin(angle), 0, np.cos(angle)]).round(8) + 0.0
 
     @property
     def axes(self) -> np.ndarray:
-        """(2, 3): the directions along a row and along a column, in the patient."""
-        return np.multiply(ORIENTATIONS[self.view][1:], -1.0 if self.turned else 1.0) + 0.0
+        """(2, 3): the directions along a row and along a column, in the patient.
+
+        The image is seen from the source, unless an inherited ``PatientOrientation`` has its columns run the other way.
+        """
+        along_row = np.array([0, 1.0 if (self.view[0] == "l") == self.turned else -1.0, 0])
+        along_column = np.cross(along_row, self.upwards)
+        stated = "".join(list(self.inherited.get("PatientOrientation", ()))[1:2])
+        mirrored = sum(np.dot(_DIRECTIONS.get(letter, (0, 0, 0)), along_column) for letter in stated) < 0
+        return np.array([along_row, -along_column if mirrored else along_column]) + 0.0
+
+    @property
+    def orientation(self) -> list[str]:
+        """The axes in the letters of DICOM's PatientOrientation."""
+        return ["".join(letter for letter, way in _DIRECTIONS.items() if np.dot(way, axis) > 0) for axis in self.axes]
 
 
 def build_dataset(attributes: Mapping[str, Any]) -> pydicom.Dataset:
-    """A dataset from values by keyword. A dict is a sequence of one item, and a list of dicts one of several."""
+    """A dataset from values by keyword. A dict is a sequence of one item, and a list of dicts one of several.
+
+    A pydicom sequence is taken as it is.
+    """
     dataset = pydicom.Dataset()
     for keyword, value in attributes.items():
-        if keyword.endswith("Sequence"):
+        if keyword.endswith("Sequence") and not isinstance(value, pydicom.Sequence):
             value = [build_dataset(item) for item in ([value] if isinstance(value, Mapping) else value)]
         setattr(dataset, keyword, value)
     return dataset
@@ -106,7 +135,10 @@ def write_frames(
     The UIDs follow from the content, so the same image is always the same file, and another image never is.
     """
     pixels = np.ascontiguousarray(frames, "<u2")
-    content = [repr((exam, attributes, shared, per_frame)), hashlib.sha256(pixels.data).hexdigest()]
+    facts = repr((exam, attributes, shared, per_frame)) + "".join(map(str, exam.inherited.items()))
+    content = [facts, hashlib.sha256(pixels.data).hexdigest()]
+    view = VIEWS.get(exam.view[1:])
+    view_code = _code(view.code, view.meaning) if view else _code("261665006", "Unknown")
     study = exam.identity.get("StudyInstanceUID") or generate_uid(entropy_srcs=[*content, "study"])
     anatomy = {"AnatomicRegionSequence": _code("76752008", "Breast"), "FrameLaterality": exam.view[0].upper()}
     dataset = build_dataset(
@@ -130,7 +162,7 @@ def write_frames(
             "ContentDate": exam.identity.get("StudyDate") or NO_DATE,
             "ContentTime": exam.identity.get("StudyTime") or NO_TIME,
             "AcquisitionContextSequence": [],
-            "ViewCodeSequence": {**_code(*VIEW_CODES[exam.view[1:]]), "ViewModifierCodeSequence": []},
+            "ViewCodeSequence": {**view_code, "ViewModifierCodeSequence": []},
             "BreastImplantPresent": "NO",
             "BurnedInAnnotation": "NO",
             "LossyImageCompression": "00",
@@ -142,6 +174,7 @@ def write_frames(
             "Columns": pixels.shape[2],
             "BitsAllocated": 16,
             "PixelRepresentation": 0,
+            **{keyword: value for keyword, value in exam.inherited.items() if keyword != "PatientOrientation"},
             **attributes,
             "HighBit": attributes["BitsStored"] - 1,
             "SharedFunctionalGroupsSequence": {
@@ -166,12 +199,24 @@ def _code(value: str, meaning: str) -> dict[str, str]:
 def write_tomosynthesis(
     path: PathLike, array: np.ndarray, spacing: tuple[float, float, float], window: tuple[int, int], exam: Exam
 ) -> None:
-    """Write (Z, Y, X) uint16 with air at 0, from the support upwards. ``window`` is the values of black and white."""
+    """Write a volume as a Breast Tomosynthesis DICOM file.
+
+    Args:
+        path: the new file.
+        array: (Z, Y, X) uint16 values with air at 0, from the breast support upwards.
+        spacing: (z, y, x) in millimetres.
+        window: the values that are shown as black and as white.
+        exam: whose breast this is, and the view.
+
+    Example:
+        >>> import numpy as np
+        >>> from monai_dbt import io
+        >>> array = np.arange(60, dtype=np.uint16).reshape(3, 5, 4)
+        >>> io.write_tomosynthesis("volume.dcm", array, (1.0, 0.1, 0.1), (0, 59), io.Exam("lcc", {}))
+    """
     if array.ndim != 3 or array.dtype != np.uint16 or not array.size:
         raise InputError(f"a tomosynthesis image is (Z, Y, X) uint16, not {array.shape} {array.dtype}")
     dz, dy, dx = (round(float(mm), 8) for mm in spacing)
-    along_row, along_column = exam.axes
-    upwards = np.cross(along_column, along_row)  # The image is seen from the source.
     attributes = {
         "SOPClassUID": BreastTomosynthesisImageStorage,
         "SeriesNumber": 2,
@@ -190,7 +235,7 @@ def write_tomosynthesis(
     per_frame = [
         {
             "FrameContentSequence": {"FrameAcquisitionNumber": 1},
-            "PlanePositionSequence": {"ImagePositionPatient": (upwards * index * dz + 0.0).round(6).tolist()},
+            "PlanePositionSequence": {"ImagePositionPatient": (exam.upwards * index * dz + 0.0).round(6).tolist()},
             "XRay3DFrameTypeSequence": {"FrameType": _VOLUME_TYPE, **_KIND},
         }
         for index in range(len(array))
@@ -199,7 +244,15 @@ def write_tomosynthesis(
 
 
 def write_projections(path: PathLike, projections: Projections, exam: Exam) -> None:
-    """Write the views as 16-bit counts. The chest wall must be left in a left view, and right in a right view."""
+    """Write projections as a Breast Projection DICOM file of 16-bit counts.
+
+    The chest wall must be at the left edge for a left breast, and at the right edge for a right one.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> scan = io.read_projections("cohort/projections/sim0-00002.dcm")
+        >>> io.write_projections("scan.dcm", scan, io.Exam(f"{scan.geometry.chest_wall[0]}cc", {}))
+    """
     geometry, left = projections.geometry, exam.view[0] == "l"
     if exam.turned or left != (geometry.chest_wall == "left"):
         raise InputError(f"the chest wall is at the {geometry.chest_wall} edge, which does not fit view {exam.view}")
@@ -224,11 +277,11 @@ def write_projections(path: PathLike, projections: Projections, exam: Exam) -> N
             "CodingSchemeDesignator": "NCIt",
             "CodeMeaning": "erect",
         },
-        "PatientOrientation": ORIENTATIONS[exam.view][0],
+        "PatientOrientation": exam.orientation,
         **_NOMINAL_EXPOSURE,
     }
     # DICOM's angle grows clockwise, towards the patient's left; ours grows with the row.
-    sign, tilt = -1 if left else 1, 45 * exam.view.endswith("mlo")
+    sign, tilt = -1 if left else 1, exam.angle_deg
     per_frame = [_frame(geometry, sign * tilt, round(sign * (tilt + angle), 6)) for angle in geometry.angles_deg]
     write_frames(path, counts, exam, attributes, _shared_groups(geometry, exam), per_frame)
 

@@ -20,7 +20,7 @@ from monai_dbt.io.dicom.header import is_dicom, read_header
 from monai_dbt.io.discovery import files_under
 from monai_dbt.io.exchange import dbtex
 from monai_dbt.io.folders.dataset import leaks
-from monai_dbt.io.folders.validation import box_fault, lies_on_background
+from monai_dbt.io.folders.validation import box_fault, clip_lesions, clipping_note, lies_on_background
 from monai_dbt.io.volumes import open_volume
 
 logger = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ def import_bcs_dbt(
     files = list(files_under(download))
     cases = _read_all(dbtex.read_paths, paths, files, "file-paths")
     if cases is None:
-        raise InputError(f"{download} holds no table named *file-paths*.csv. Give it with --paths.")
+        raise InputError(f"{download} holds no table named *file-paths*.csv. Put it there, or name it as paths.")
     label_table = _read_all(dbtex.read_labels, labels, files, "labels")
     box_table = _read_all(dbtex.read_boxes, boxes, files, "boxes")
     cases = cases.assign(label=cases["case"].map(_label_names(label_table)), split=_splits(cases["table"]))
@@ -186,7 +186,10 @@ def _lesions(table: pd.DataFrame | None, cases: pd.DataFrame, masses_only: bool)
         _complaints(boxes[boxes["fault"].notna()], "{case}: {fault}")
         + _complaints(boxes[other_size], "{case}: VolumeSlices is {VolumeSlices:g}, but the file has {slices} slices.")
     )
-    boxes = dbtex.turn_boxes(boxes)
+    clipped = clip_lesions(boxes, cases.set_index("case"))
+    if note := clipping_note(boxes, clipped):
+        logger.warning(note)
+    boxes = dbtex.turn_boxes(clipped)
     adrift = np.array(map_in_threads(_is_adrift, boxes.to_dict("records"), progress="Checking boxes"), bool)
     for warning in _complaints(boxes[adrift], "{case}: the box lies on background."):
         logger.warning(warning)

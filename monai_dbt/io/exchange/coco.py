@@ -7,9 +7,11 @@ that slices find their volume again; any other image is a case of one slice, nam
 import contextlib
 import json
 import logging
+import os
 import re
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -24,23 +26,52 @@ logger = logging.getLogger(__name__)
 
 CASE_FIELDS = ("patient", "study", "view", "split", "fold", "pixel_mm", "slice_mm")
 
+ImageIds = Literal["id", "name"] | None
+
 _BOX = ["x", "y", "width", "height"]
 
 
-def read_coco_results(detections: PathLike, annotations: PathLike) -> pd.DataFrame:
-    """Another detector's COCO detections as marks of one slice each, in the columns of ``marks.csv``.
+def read_coco_results(detections: PathLike, annotations: PathLike, image_ids: ImageIds = None) -> pd.DataFrame:
+    """Read another detector's COCO detections as marks of one slice each, in the columns of ``marks.csv``.
 
-    ``annotations`` is the COCO file whose images the detections refer to. ``metrics.merge_runs`` joins them in depth.
+    ``metrics.merge_runs`` joins them in depth. A detection that has a ``file_name`` belongs to that picture.
+
+    Args:
+        detections: the JSON file of detections.
+        annotations: the COCO file that lists the pictures.
+        image_ids: whether each ``image_id`` is an ``id`` of that file, as COCO has it, or a picture's ``name``
+            without its extension, as YOLO writes it. It is needed only where both fit and disagree.
+
+    Example:
+        >>> import json, pathlib
+        >>> from monai_dbt import io
+        >>> pictures = {"images": [{"id": 0, "file_name": "0001.png"}, {"id": 1, "file_name": "0002.png"}]}
+        >>> found = [{"image_id": 1, "file_name": "0001.png", "bbox": [5, 6, 7, 8], "score": 0.9}]
+        >>> _ = pathlib.Path("pictures.json").write_text(json.dumps(pictures))
+        >>> _ = pathlib.Path("found.json").write_text(json.dumps(found))
+        >>> io.read_coco_results("found.json", "pictures.json")["case"].tolist()
+        ['0001']
     """
     images = _images(_load(annotations), annotations)
     content = _load(detections)
     entries = content.get("annotations") if isinstance(content, dict) else content
+    _records(entries, ("image_id",), detections, "box")
+    owners = _detected_images(entries, images, detections, image_ids)
+    entries = [entry | {"image_id": owner} for entry, owner in zip(entries, owners, strict=True)]
     marks = _boxes(entries, images, detections, numbers=("score",))
     return marks.assign(z=marks["slice"], depth=1)[list(MARK_COLUMNS)]
 
 
 def read_coco_cases(annotations: PathLike) -> pd.DataFrame:
-    """The cases that a COCO file's images belong to, as the ``cases`` table of results."""
+    """Read the cases that a COCO file's pictures belong to, as the ``cases`` table of results.
+
+    Example:
+        >>> import pathlib
+        >>> from monai_dbt import io
+        >>> _ = pathlib.Path("one.json").write_text('{"images": [{"id": 0, "file_name": "left.png"}]}')
+        >>> io.read_coco_cases("one.json")["case"].tolist()
+        ['left']
+    """
     images = _images(_load(annotations), annotations)
     if (partial := ~_is_whole(images)).any():
         raise InputError(
@@ -53,14 +84,26 @@ def read_coco_cases(annotations: PathLike) -> pd.DataFrame:
 
 
 def import_coco(annotations: PathLike, images: PathLike | None = None, patient_pattern: str | None = None) -> Dataset:
-    """A dataset from COCO annotations. The category becomes ``kind``, and ``iscrowd`` becomes ``ignore``.
+    """Make a dataset from COCO annotations. The category becomes ``kind``, and ``iscrowd`` becomes ``ignore``.
 
-    ``images`` is the folder that file names start from; by default that of the annotations, or ``images`` in it.
-    ``patient_pattern`` is a regular expression whose first group, found in a file name, is the patient.
+    Args:
+        annotations: the JSON file.
+        images: the folder that holds the pictures; by default that of the annotations, or ``images`` in it. Where
+            file names are paths of another machine, as much of their end is used as is found there.
+        patient_pattern: a regular expression whose first group, found in a file name, is the patient.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> files = io.export_coco(io.read_dataset("cohort").select(["sim0-00002"]), "exported")
+        >>> len(io.import_coco(files[0])) > 0
+        True
     """
     content = _load(annotations)
     table = _images(content, annotations)
-    folder = Path(images).absolute() if images else _image_folder(Path(annotations).absolute().parent, table)
+    beside = Path(annotations).absolute().parent
+    files = _locate(
+        table["file_name"], [Path(images).absolute()] if images else [beside, beside / "images"], annotations
+    )
     lesions = _boxes(content.get("annotations", []), table, annotations)
     with reading(annotations):
         kinds = {category["id"]: str(category["name"]).lower() for category in content.get("categories", [])}
@@ -71,7 +114,7 @@ def import_coco(annotations: PathLike, images: PathLike | None = None, patient_p
     # A volume is rebuilt if all its slices are there; otherwise each picture is a case.
     whole = _is_whole(table)
     table["patient"] = _patients(table, patient_pattern)
-    table["image"] = [str(folder / name) for name in table["file_name"]]
+    table["image"] = list(map(str, files))
     stacked = whole & (table["slices"] > 1)
     table.loc[stacked, "image"] = [str(Path(image).parent) for image in table.loc[stacked, "image"]]
     table["case"] = table["case"].where(whole, table["case"] + "_s" + table["slice"].astype(str))
@@ -89,8 +132,7 @@ def import_coco(annotations: PathLike, images: PathLike | None = None, patient_p
     cases = cases[["case", "image", *cases.columns.intersection([*CASE_FIELDS, "rows", "columns"])]]
     lesions = lesions[["case", *_BOX, "slice", "depth", "kind", "ignore"]].reset_index(drop=True)
     dataset = Dataset(cases.assign(labelled="annotations" in content), lesions, Path(annotations).stem)
-    require_sound(dataset)
-    return dataset
+    return require_sound(dataset)
 
 
 def _load(path: PathLike) -> Any:
@@ -118,7 +160,12 @@ def _images(content: Any, path: PathLike) -> pd.DataFrame:
         images["file_name"] = [str(name).replace("\\", "/") for name in images["file_name"]]
         paths = [PurePosixPath(name).with_suffix("") for name in images["file_name"]]
         names = [path.name for path in paths]
-        defaults = {"case": names if len(set(names)) == len(names) else list(map(str, paths)), "slice": 0, "slices": 1}
+        if len(set(names)) < len(names):  # with their folders, but not those that all share on the annotator's machine
+            foreign = re.match("/|[A-Za-z]:/", str(paths[0]))
+            levels = zip(*(path.parent.parts for path in paths), strict=False)
+            shared = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels))) if foreign else 0
+            names = [str(PurePosixPath(*path.parts[shared:])) for path in paths]
+        defaults = {"case": names, "slice": 0, "slices": 1}
         for column, default in defaults.items():
             default = pd.Series(default, images.index)
             images[column] = images.get(column, default).fillna(default).astype(default.dtype)
@@ -156,21 +203,75 @@ def _boxes(entries: Any, images: pd.DataFrame, path: PathLike, numbers: tuple[st
     return table.assign(case=owners["case"].to_numpy(), slice=owners["slice"].to_numpy())
 
 
-def _image_folder(beside: Path, images: pd.DataFrame) -> Path:
-    first = images["file_name"].iloc[0]
-    for folder in (beside, beside / "images"):
-        with reading(folder / first):
-            if (folder / first).exists():
-                return folder
-    raise InputError(f"The image {first} is not in {beside} or its folder 'images'. Give its folder with --images.")
+def _detected_images(entries: list[dict], images: pd.DataFrame, path: PathLike, image_ids: ImageIds) -> list[str]:
+    """The id of each detection's image: by its file name if it has one, else by what its ``image_id`` can mean."""
+    by_end: dict[str, list[str]] = {}
+    by_name: dict[str, list[str]] = {}
+    for image, name in images["file_name"].items():
+        by_name.setdefault(_as_yolo_id(PurePosixPath(name).stem), []).append(str(image))
+        for end in _ends(name):
+            by_end.setdefault(end, []).append(str(image))
+
+    unnamed = {str(entry["image_id"]) for entry in entries if not entry.get("file_name")}
+    as_names = {given: by_name.get(_as_yolo_id(given), []) for given in unnamed}
+    are_ids, are_names = unnamed <= set(images.index), all(len(found) == 1 for found in as_names.values())
+    differing = sorted(given for given, found in as_names.items() if found != [given])
+    if image_ids is None and are_ids and are_names and differing:
+        one, other = images["file_name"][[differing[0], *as_names[differing[0]]]]
+        raise InputError(
+            f"{path}: the image_id {differing[0]} means {one} if it is COCO's id, but {other} if it is the picture's "
+            "name, as YOLO writes it. Give image_ids as 'id' or 'name', or give each detection its file_name."
+        )
+    use_names = image_ids == "name" or (image_ids is None and are_names and not are_ids)
+
+    owners = []
+    for number, entry in enumerate(entries, start=1):
+        given, name = str(entry["image_id"]), entry.get("file_name")
+        if name:
+            found = next((by_end[end] for end in _ends(str(name)) if end in by_end), [])
+        else:
+            found = as_names[given] if use_names else [given]
+        id_settles_it = name and given in found and given != _as_yolo_id(PurePosixPath(str(name)).stem)
+        if len(found) != 1 and not id_settles_it:
+            raise InputError(
+                f"{path}: box number {number} is on {name or given!r}, which is the name of {len(found)} pictures. "
+                "Give each detection the id of its image, or its file_name as the annotations have it."
+            )
+        owners.append(found[0] if len(found) == 1 else given)
+    return owners
+
+
+def _as_yolo_id(stem: str) -> str:
+    return str(int(stem)) if stem.isdecimal() else stem
+
+
+def _ends(name: str) -> list[str]:
+    """A path without its root, and then with ever fewer of its folders."""
+    parts = [part for part in name.replace("\\", "/").split("/") if part]
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def _locate(names: pd.Series, folders: list[Path], annotations: PathLike) -> list[Path]:
+    """Each picture's file: its name as it stands, else the longest end of it that is in one of the folders."""
+    located: dict[Path, str] = {}
+    for name in names:
+        places = [folder / end for end in (name, *_ends(name)) for folder in folders]
+        file = next(filter(os.path.isfile, places), None)
+        if file is None and not located:
+            raise InputError(f"The image {name} is not in {' or '.join(map(str, folders))}. Name its folder as images.")
+        if located.setdefault(file or places[0], name) != name:
+            raise InputError(
+                f"{annotations}: both {located[file or places[0]]} and {name} would be the file {file}. "
+                "Keep the pictures in the folders that tell them apart."
+            )
+    files = {name: file for file, name in located.items()}
+    return [files[name] for name in names]
 
 
 def _patients(images: pd.DataFrame, pattern: str | None) -> pd.Series:
     if pattern is None:
         if "patient" not in images:
-            logger.warning(
-                "COCO names no patients, so each image counts as one. Use --patient-pattern before you split."
-            )
+            logger.warning("COCO names no patients, so each image counts as one. Give a patient_pattern to join them.")
         return images.get("patient", images["case"]).fillna(images["case"]).astype(str)
     try:
         matches = [re.search(pattern, name) for name in images["file_name"]]

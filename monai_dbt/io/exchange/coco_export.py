@@ -30,7 +30,7 @@ def export_coco(dataset: Dataset, folder: PathLike, all_slices: bool = False) ->
     The files of an earlier export are replaced; a folder with other COCO files of these names is refused.
     """
     folder = Path(folder)
-    require_sound(dataset)
+    dataset = require_sound(dataset)
     for file in _earlier_export(folder):  # an old val.json would share patients with the new train.json
         file.unlink()
     kind = dataset.lesions.get("kind", pd.Series(index=dataset.lesions.index)).astype(object).fillna("mass")

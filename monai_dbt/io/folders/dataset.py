@@ -1,6 +1,7 @@
-"""A dataset folder: ``cases.csv`` and ``lesions.csv``."""
+"""A dataset folder: ``cases.csv``, ``lesions.csv`` and, if a reader rejected places, ``negatives.csv``."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -30,14 +31,24 @@ _SPLIT_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "t
 
 
 def read_dataset(folder: PathLike, problems: list[str] | None = None) -> Dataset:
-    """Read and check the two tables; no image is opened.
+    """Read and check the tables of a dataset. No image is opened.
 
-    Raises one ``InputError`` for all that is wrong; or, if a list of ``problems`` is given, adds to it and goes on.
+    Args:
+        folder: the folder that holds ``cases.csv`` and ``lesions.csv``.
+        problems: a list that receives a message for each bad row, which is then left out. Without it, one
+            ``InputError`` lists all that is wrong.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> dataset = io.read_dataset("cohort")
+        >>> len(dataset), next(iter(dataset)).id
+        (8, 'sim0-00000')
     """
     table = cases_table(folder)
     found: list[str] = []
     cases = _read_cases(table, found)
     lesions = _read_lesions(table.with_name("lesions.csv"), cases, found, cases_are_sound=not found)
+    negatives = _read_negatives(table.with_name("negatives.csv"), cases, found, cases_are_sound=not found)
     found += leaks(cases)
     if problems is None:
         raise_problems(found)
@@ -46,7 +57,8 @@ def read_dataset(folder: PathLike, problems: list[str] | None = None) -> Dataset
     rows: dict[str, list[int]] = {}
     for row, case in lesions["case"].items():
         rows.setdefault(case, []).append(row)
-    return Dataset(cases.reset_index(drop=True), lesions.reset_index(drop=True), table.resolve().parent.name, rows)
+    dataset = Dataset(cases.reset_index(drop=True), lesions.reset_index(drop=True), table.resolve().parent.name, rows)
+    return dataset if negatives is None else replace(dataset, negatives=negatives.reset_index(drop=True))
 
 
 def read_cases(folder: PathLike) -> Dataset:
@@ -59,7 +71,12 @@ def read_cases(folder: PathLike) -> Dataset:
 
 
 def write_dataset(dataset: Dataset, folder: PathLike) -> None:
-    """Write the two tables. Paths inside the folder become relative, so that it can be moved."""
+    """Write the tables of a dataset. Paths inside the folder become relative, so that it can be moved.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> io.write_dataset(io.read_dataset("cohort").split("train"), "training_cases")
+    """
     folder = Path(os.path.abspath(folder))  # noqa: PTH100 - links stay as the user named them
     cases, lesions = dataset.cases.copy(), dataset.lesions
     for column in cases.columns.intersection(_PATH_COLUMNS):
@@ -68,6 +85,10 @@ def write_dataset(dataset: Dataset, folder: PathLike) -> None:
         )
     unused = [name for name in ("depth", "ignore") if name in lesions and not lesions[name].fillna(0).any()]
     write_table(lesions.drop(columns=unused), folder / "lesions.csv")
+    if len(dataset.negatives):
+        write_table(dataset.negatives, folder / "negatives.csv")
+    else:
+        (folder / "negatives.csv").unlink(missing_ok=True)
     write_table(cases, folder / "cases.csv")
 
 
@@ -138,26 +159,42 @@ def _read_lesions(path: Path, cases: pd.DataFrame, problems: list[str], cases_ar
     lesions = _completed(read_table(path, BOX_COLUMNS, _LESION_OPTIONS, problems))
     if "kind" in lesions:
         lesions["kind"] = lesions["kind"].str.lower()
-    known = lesions["case"].isin(cases["case"])
-    zeros = {name.lstrip("0"): name for name in cases["case"]}
-    alike = lesions["case"].str.lstrip("0").map(zeros)
+    unlabelled = lesions["case"].isin(cases.loc[~cases["labelled"], "case"])
     faults = {
-        "the case {case!r} is not in cases.csv.": ~known & alike.isna() & cases_are_sound,
-        "the case {case!r} is in cases.csv only with other leading zeros. Format both columns as text.": ~known
-        & alike.notna(),
-        "the case {case!r} has a lesion, but cases.csv says that it is not labelled.": lesions["case"].isin(
-            cases.loc[~cases["labelled"], "case"]
-        ),
-        "the box is {width:g} x {height:g} pixels; both must be above 0.": lesions[["width", "height"]].min(axis=1)
-        <= 0,
-        "'slice' is {slice}; slices count from 0.": lesions["slice"] < 0,
+        "the case {case!r} has a lesion, but cases.csv says that it is not labelled.": unlabelled,
         "'depth' is {depth:g}; it must be above 0, or empty.": lesions["depth"] <= 0,
         "this lesion of {case!r} is listed twice.": lesions.duplicated(list(BOX_COLUMNS)),
     }
-    for message, bad in faults.items():
-        problems += flag_rows(lesions, bad, path, message)
+    return _sound_boxes(lesions, path, cases, problems, cases_are_sound, faults)
+
+
+def _read_negatives(path: Path, cases: pd.DataFrame, problems: list[str], cases_are_sound: bool) -> pd.DataFrame | None:
+    if not path.exists():
+        return None
+    return _sound_boxes(read_table(path, BOX_COLUMNS, problems=problems), path, cases, problems, cases_are_sound, {})
+
+
+def _sound_boxes(
+    boxes: pd.DataFrame,
+    path: Path,
+    cases: pd.DataFrame,
+    problems: list[str],
+    cases_are_sound: bool,
+    own_faults: dict[str, pd.Series],
+) -> pd.DataFrame:
+    """The rows without a fault. Each fault is a message, with the rows that have it."""
+    known = boxes["case"].isin(cases["case"])
+    alike = boxes["case"].str.lstrip("0").isin(cases["case"].str.lstrip("0"))
+    faults = {
+        "the case {case!r} is not in cases.csv.": ~known & ~alike & cases_are_sound,
+        "the case {case!r} is in cases.csv only with other leading zeros. Format both columns as text.": ~known & alike,
+        "the box is {width:g} x {height:g} pixels; both must be above 0.": boxes[["width", "height"]].min(axis=1) <= 0,
+        "'slice' is {slice}; slices count from 0.": boxes["slice"] < 0,
+    }
+    for message, bad in (faults | own_faults).items():
+        problems += flag_rows(boxes, bad, path, message)
         known &= ~bad
-    return lesions[known]
+    return boxes[known]
 
 
 def _completed(lesions: pd.DataFrame) -> pd.DataFrame:

@@ -112,3 +112,56 @@ def test_someone_elses_coco_file_gives_the_published_boxes(real_data):
         d.lesions.sort_values(["case", "x"])[["x", "y", "width", "height"]] for d in (dataset, io.read_dataset(folder))
     )
     np.testing.assert_allclose(ours, theirs, atol=0.06)
+
+
+def write_coco(folder, names, **content):
+    images = [{"id": number, "file_name": name} for number, name in enumerate(names)]
+    (folder / "coco.json").write_text(json.dumps({"images": images, **content}))
+    return folder / "coco.json"
+
+
+def detected_cases(folder, names, detections, image_ids=None):
+    (folder / "found.json").write_text(json.dumps([{"bbox": [1, 1, 2, 2], "score": 1} | each for each in detections]))
+    return io.read_coco_results(folder / "found.json", write_coco(folder, names), image_ids)["case"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("detections", "image_ids", "cases"),
+    [
+        ([{"image_id": 1, "file_name": "0001.png"}], None, ["0001"]),
+        ([{"image_id": 1, "file_name": "D:\\val\\0001.png"}], None, ["0001"]),
+        ([{"image_id": 1}, {"image_id": 3}], None, ["0001", "0003"]),  # 3 can only be a name
+        ([{"image_id": 0}, {"image_id": 1}], None, ["0001", "0002"]),  # 0 can only be an id
+        ([{"image_id": 1}], "name", ["0001"]),
+        ([{"image_id": 1}], "id", ["0002"]),
+    ],
+)
+def test_a_detection_finds_its_picture_whichever_tool_wrote_it(tmp_path, detections, image_ids, cases):
+    assert detected_cases(tmp_path, ["0001.png", "0002.png", "0003.png"], detections, image_ids) == cases
+
+
+@pytest.mark.parametrize(
+    ("names", "detection", "message"),
+    [
+        (["0001.png", "0002.png"], {"image_id": 1}, "means 0002.png if it is COCO's id, but 0001.png if"),
+        (["a/1.png", "b/1.png"], {"image_id": 1, "file_name": "1.png"}, "the name of 2 pictures"),
+        (["a.png", "b.png"], {"image_id": 1, "file_name": "c.png"}, "the name of 0 pictures"),
+    ],
+)
+def test_a_detection_that_could_be_on_another_picture_is_refused(tmp_path, names, detection, message):
+    with pytest.raises(InputError, match=message):
+        detected_cases(tmp_path, names, [detection])
+
+
+@pytest.mark.parametrize("root", ["C:\\Users\\someone\\export\\", "/home/someone/export/", "../../export/"])
+def test_paths_of_the_annotators_machine_find_their_pictures_and_boxes_are_clipped(tmp_path, root):
+    for number, name in enumerate(("p1/cc.png", "p2/cc.png")):
+        (tmp_path / "images" / name).parent.mkdir(parents=True)
+        Image.new("L", (20, 30), number).save(tmp_path / "images" / name)
+    boxes = [{"image_id": 1, "bbox": [12, 3, 10, 5]}]
+    dataset = io.import_coco(write_coco(tmp_path, [f"{root}p1/cc.png", f"{root}p2/cc.png"], annotations=boxes))
+    assert dataset.cases["image"].tolist() == [str(tmp_path / f"images/{name}/cc.png") for name in ("p1", "p2")]
+    assert dataset.lesions[["case", "width"]].to_numpy().tolist() == [[dataset.cases["case"][1], 8]]
+    assert "someone" not in dataset.cases["case"][0]
+    with pytest.raises(InputError, match="would be the file"):
+        io.import_coco(write_coco(tmp_path, ["a/cc.png", "b/cc.png"]), tmp_path / "images/p1")
