@@ -48,7 +48,8 @@ def read_projections(
         with reading(path):
             if frames := projection_frames(path):
                 return _from_dicom(frames, preset, pitch_mm, thickness_mm)
-            return _from_images(open_volume(path).read().array, preset, pitch_mm, thickness_mm)
+            images = open_volume(open_volume(path).files if path.is_dir() else path)  # as a list: they are no slices
+            return _from_images(images.read().array, preset, pitch_mm, thickness_mm)
     except InputError as error:
         raise InputError(str(error) if str(error).startswith(str(path)) else f"{path}: {error}") from error
 

@@ -7,6 +7,7 @@ from PIL import Image
 from pydicom import uid
 
 from monai_dbt import io
+from monai_dbt.cli.main import main
 from monai_dbt.core import InputError, Projections
 from monai_dbt.core.geometry import SYSTEMS
 from monai_dbt.physics import project
@@ -170,8 +171,6 @@ def test_hologic_private_projections_are_recognised(real_data):
 
 
 def reconstructed_header(source, *options):
-    from monai_dbt.cli.main import main
-
     assert main(["reconstruct", str(source), "--out", str(source.parent / "v.dcm"), *options]) == 0
     return pydicom.dcmread(source.parent / "v.dcm")
 
@@ -193,3 +192,16 @@ def test_a_reconstruction_claims_nothing_that_its_projections_do_not_say(tmp_pat
     header = reconstructed_header(write_views(tmp_path / "views", scan()))
     assert (header.ViewCodeSequence[0].CodeMeaning, header.BreastImplantPresent) == ("Unknown", "")
     assert io.open_volume(tmp_path / "v.dcm").view is None
+
+
+def test_a_disk_that_fills_up_gives_one_line_and_leaves_no_file(tmp_path, capsys):
+    resource = pytest.importorskip("resource")
+    views, limits = write_views(tmp_path / "views", scan()), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+    try:
+        status = main(["reconstruct", str(views), "--out", str(tmp_path / "out/v.dcm")])
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    (line,) = capsys.readouterr().err.splitlines()
+    assert status == 2 and "File too large" in line and "v.dcm" in line
+    assert not list((tmp_path / "out").iterdir())

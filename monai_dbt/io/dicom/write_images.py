@@ -188,8 +188,19 @@ def write_frames(
     dataset.add_new("PixelData", "OW", pixels.tobytes())
     dataset.file_meta = pydicom.dataset.FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-    with atomic_path(path) as partial:
-        dataset.save_as(partial, enforce_file_format=True)
+    save_dicom(dataset, path)
+
+
+def save_dicom(dataset: pydicom.Dataset, path: PathLike) -> None:
+    """Write a file atomically. A full disk raises a short ``OSError``; pydicom's has a traceback as its message."""
+    try:
+        with atomic_path(path) as partial:
+            dataset.save_as(partial, enforce_file_format=True)
+    except OSError as error:
+        cause = error
+        while isinstance(cause.__cause__, OSError):
+            cause = cause.__cause__
+        raise OSError(cause.errno, cause.strerror or str(cause), str(path)) from None
 
 
 def _code(value: str, meaning: str) -> dict[str, str]:

@@ -233,7 +233,7 @@ REAL_FILES = {
     "pydicom-data/emri_small.dcm": "modality MR",
     "pydicom-data/emri_small_RLE.dcm": "modality MR",
     "pydicom-data/emri_small_jpeg_2k_lossless.dcm": "modality MR",
-    "pydicom-data/vlut_04.dcm": "modality OT",
+    "pydicom-data/vlut_04.dcm": None,
 }
 
 

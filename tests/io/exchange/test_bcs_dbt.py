@@ -166,7 +166,7 @@ def test_a_truncated_download_is_left_out_by_name(download, tmp_path, capsys):
     [
         ({"VolumeSlices": 5}, "VolumeSlices is 5, but the file has 4"),
         ({"Slice": 4}, "on slice 4, .* 4 slices"),
-        ({"X": 50}, "x 50 to 60 .* 56 pixels wide"),
+        ({"X": 52}, "x 52 to 62 .* 56 pixels wide"),
     ],
 )
 def test_a_box_on_another_grid_names_the_row_and_both_sizes(download, values, message):
