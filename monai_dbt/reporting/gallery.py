@@ -9,7 +9,8 @@ import pandas as pd
 from monai_dbt.core.errors import InputError
 from monai_dbt.metrics.evaluation import Evaluation
 
-PICTURES, MOST_PICTURES = 12, 200
+PICTURES, MOST_PICTURES = 12, 200  # Those with a stack of slices.
+SINGLE_PICTURES, MOST_NEEDED = 200, 1000  # Those without: as a rule, and where there are more misses or marked cases.
 
 Row = dict[Any, Any]
 
@@ -23,20 +24,27 @@ class Finding:
     lesion: Row | None = None
     lesions: tuple[Row, ...] = ()
     answered: bool = True  #: the detector gave a result for the case
+    stack: bool = True  #: the slices around it are pictured too
+    missed: bool = False  #: a lesion without a hit at the threshold at which the report opens
 
     @property
     def subject(self) -> Row:
         """The row on whose slice the picture opens."""
-        return self.mark or self.lesion or {}
+        return (self.lesion if self.missed else self.mark or self.lesion) or {}
 
 
-def lesion_findings(evaluation: Evaluation, threshold: float, count: int = PICTURES) -> list[Finding]:
-    """Up to ``count`` hits and as many misses, each spread evenly from the highest score to the lowest."""
+def lesion_findings(evaluation: Evaluation, threshold: float, stacks: int = PICTURES) -> list[Finding]:
+    """Every miss and as many hits as there is room for, by falling score. ``stacks`` of each get a stack of slices."""
     matches = evaluation.matches
     order = np.argsort(-matches.lesion_scores, kind="stable")
-    found = matches.lesion_scores[order] >= threshold
-    chosen = [*spread(order[found], count), *spread(order[~found], count)]
-    return [_finding(evaluation, matches.lesion_case[i], matches.best_mark[i], i) for i in chosen]
+    found = matches.lesion_scores >= threshold
+    misses = spread(order[~found[order]], MOST_NEEDED)
+    hits = spread(order[found[order]], max(SINGLE_PICTURES - len(misses), stacks))
+    stacked = {*spread(hits, stacks), *spread(misses, stacks)}
+    return [
+        _finding(evaluation, matches.lesion_case[i], matches.best_mark[i], i, stack=i in stacked, missed=not found[i])
+        for i in ([*hits, *misses] if stacks else [])
+    ]
 
 
 def false_findings(evaluation: Evaluation, count: int = PICTURES) -> list[Finding]:
@@ -46,11 +54,18 @@ def false_findings(evaluation: Evaluation, count: int = PICTURES) -> list[Findin
     return [_finding(evaluation, matches.mark_case[i], i, -1) for i in worst]
 
 
-def leading_findings(marks: pd.DataFrame, count: int) -> list[Finding]:
-    """Each case's best mark, then each case's second best and so on, up to ``count``; listed by falling score."""
+def leading_findings(marks: pd.DataFrame, threshold: float, stacks: int = 2 * PICTURES) -> list[Finding]:
+    """The marks to picture without labels, by falling score.
+
+    First chosen is the best mark of each case that reaches the threshold, then the other marks that reach it, then the
+    best mark of each remaining case. The first ``stacks`` of them get a stack of slices.
+    """
     ranked = marks.sort_values("score", ascending=False, kind="stable").reset_index(drop=True)
-    chosen = ranked.groupby("case").cumcount().sort_values(kind="stable").index[:count].sort_values()
-    return [Finding(mark["case"], mark) for mark in ranked.loc[chosen].to_dict("records")]
+    best, reaches = ~ranked["case"].duplicated(), ranked["score"] >= threshold
+    wanted = np.concatenate([np.flatnonzero(part) for part in (best & reaches, ~best & reaches, best & ~reaches)])
+    chosen = wanted[: np.clip((best & reaches).sum(), SINGLE_PICTURES, MOST_NEEDED) if stacks else 0]
+    rows, stacked = ranked.loc[np.sort(chosen)].to_dict("index"), set(chosen[:stacks])
+    return [Finding(mark["case"], mark, stack=place in stacked) for place, mark in rows.items()]
 
 
 def require_count(pictures: int) -> None:
@@ -64,7 +79,7 @@ def spread(items: np.ndarray, count: int) -> np.ndarray:
     return items[np.linspace(0, len(items) - 1, min(count, len(items))).round().astype(int)]
 
 
-def _finding(evaluation: Evaluation, case_row: int, mark_row: int, lesion_row: int) -> Finding:
+def _finding(evaluation: Evaluation, case_row: int, mark_row: int, lesion_row: int, **how: bool) -> Finding:
     matches = evaluation.matches
     case = matches.cases["case"].iloc[case_row]
     tables = (matches.lesions, matches.ignored_lesions)
@@ -74,4 +89,5 @@ def _finding(evaluation: Evaluation, case_row: int, mark_row: int, lesion_row: i
         lesion=matches.lesions.iloc[lesion_row].to_dict() if lesion_row >= 0 else None,
         lesions=tuple(row for table in tables for row in table[table["case"] == case].to_dict("records")),
         answered=bool(matches.scored[case_row]),
+        **how,
     )

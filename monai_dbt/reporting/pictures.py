@@ -3,7 +3,7 @@
 import base64
 import io
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,19 +13,19 @@ from PIL import Image
 from tqdm import tqdm
 
 from monai_dbt.core.boxes import boxes_from_table
-from monai_dbt.core.dataset import Case
 from monai_dbt.core.errors import InputError
-from monai_dbt.core.results import Explanation
+from monai_dbt.core.parallel import map_in_threads
 from monai_dbt.detectors.base import Detector
 from monai_dbt.io import VolumeSource, open_case
 from monai_dbt.io.pictures import as_picture
+from monai_dbt.reporting.exams import Hanging, View, hang
 from monai_dbt.reporting.gallery import Finding, Row
 from monai_dbt.reporting.overlays import Edges, edges_of, overlay_images
 
 logger = logging.getLogger(__name__)
 
 SLICES_AROUND = 5
-CROP_PIXELS, OVERVIEW_PIXELS = 320, 240
+STACK_PIXELS, SINGLE_PIXELS = (320, 900), (200, 440)  # The longer side of the close-up, and of the whole breast.
 MIN_FIELD_MM, FIELD_PER_BOX = 40.0, 2.5
 
 
@@ -43,10 +43,12 @@ class Picture:
     """A finding with its images as ``data:`` addresses. Without ``region``, its image could not be read."""
 
     finding: Finding
+    view: View
     region: Region | None = None
     shape: tuple[int, int, int] = (0, 0, 0)
     spacing: tuple[float, float, float] = (1.0, 1.0, 1.0)
     measured: bool = False  #: the pixel size is known, not assumed
+    hanging: Hanging = field(default_factory=Hanging)
     opening: int = 0  #: the slice shown first
     slices: dict[int, str] = field(default_factory=dict)
     overview: str = ""
@@ -55,24 +57,19 @@ class Picture:
 
 
 def take_pictures(
-    findings: Sequence[Finding], cases: Iterable[Case], detector: Detector | None = None
+    findings: Sequence[Finding], views: Mapping[str, View], detector: Detector | None = None
 ) -> list[Picture]:
-    """A picture for each finding, reading only the slices shown. A ``detector`` adds its explanation of each mark."""
-    pictures = [Picture(finding) for finding in findings]
-    wanted = {finding.case for finding in findings}
-    unreadable = []
-    for case in tqdm([c for c in cases if c.id in wanted], "Pictures", unit="case", delay=3, leave=False):
-        try:
-            source = open_case(case)
-            for picture in pictures:
-                if picture.finding.case == case.id:
-                    _take(picture, source)
-                    if detector and picture.finding.mark:
-                        _add_explanation(picture, detector.explain(case, picture.finding.mark))
-        except (InputError, OSError) as error:
-            unreadable.append(error)
-    if unreadable:
-        logger.warning(f"The report lacks pictures of {len(unreadable):,} cases. The first: {unreadable[0]}")
+    """A picture for each finding, reading only the slices shown. A ``detector`` explains the marks with a stack."""
+    pictures = [Picture(finding, views[finding.case]) for finding in findings]
+    by_case: dict[str, list[Picture]] = {}
+    for picture in pictures:
+        by_case.setdefault(picture.finding.case, []).append(picture)
+    if errors := list(filter(None, map_in_threads(_take_case, list(by_case.values()), "Pictures"))):
+        logger.warning(f"The report lacks pictures of {len(errors):,} cases. The first: {errors[0]}")
+    if detector:
+        stacks = [each for own in by_case.values() for each in own if each.region and each.finding.stack]
+        for picture in tqdm(stacks, "Heat maps", delay=3, leave=False):
+            _add_explanation(picture, detector)
     return pictures
 
 
@@ -86,25 +83,44 @@ def region_around(rows: Sequence[Row], shape: tuple[int, int, int], spacing: tup
     return Region(int(corner[1]), int(corner[0]), int(sides[1]), int(sides[0]))
 
 
+def _take_case(pictures: list[Picture]) -> Exception | None:
+    """Fills the pictures of one case, and returns what stopped that."""
+    try:
+        source = open_case(pictures[0].view.case)
+        for picture in pictures:
+            _take(picture, source)
+    except (InputError, OSError) as error:
+        return error
+    return None
+
+
 def _take(picture: Picture, source: VolumeSource) -> None:
-    rows, (depth, height, width) = [row for row in (picture.finding.mark, picture.finding.lesion) if row], source.shape
+    finding, (depth, height, width) = picture.finding, source.shape
+    rows = [row for row in (finding.subject, finding.mark, finding.lesion) if row]
     region = region_around(rows, source.shape, source.spacing)
     centres = [int(np.clip(round(row["slice"]), 0, depth - 1)) for row in rows]
-    middle = source.order.index(centres[0])
-    shown = [index for i, index in enumerate(source.order) if abs(i - middle) <= SLICES_AROUND or index in centres]
-    volume = source.read(shown, reduce=int(max(np.log2(max(region.width, region.height) / CROP_PIXELS), 0)))
-    quality = 75 if max(region.width, region.height) > CROP_PIXELS * 2 / 3 else 92  # small ones are shown enlarged
+    middle, around = source.order.index(centres[0]), SLICES_AROUND if finding.stack else 0
+    shown = [index for i, index in enumerate(source.order) if abs(i - middle) <= around or index in centres]
+    (close, whole), side = STACK_PIXELS if finding.stack else SINGLE_PIXELS, max(region.width, region.height)
+    volume = source.read(shown, reduce=int(max(np.log2(min(side / close, max(height, width) / whole)), 0)))
+    quality = 75 if side > close * 2 / 3 else 92  # small ones are shown enlarged
     factor = volume.spacing[1] / source.spacing[1]
     for i, index in enumerate(shown):
-        image = as_picture(volume.windowed(i))
-        picture.slices[index] = _address(_cut(image, region, factor, CROP_PIXELS), "jpeg", quality=quality)
+        image = as_picture(grey := volume.windowed(i))
+        picture.slices[index] = _address(_cut(image, region, factor, close), "jpeg", quality=quality)
         if index == centres[0]:
-            picture.overview = _address(_cut(image, Region(0, 0, width, height), factor, OVERVIEW_PIXELS), "jpeg")
+            picture.overview = _address(_cut(image, Region(0, 0, width, height), factor, whole), "jpeg")
+            picture.hanging = hang(source, grey, picture.view.side)
     picture.region, picture.opening = region, centres[0]
     picture.shape, picture.spacing, picture.measured = source.shape, source.spacing, source.pixel_source != "assumed"
 
 
-def _add_explanation(picture: Picture, explanation: Explanation | None) -> None:
+def _add_explanation(picture: Picture, detector: Detector) -> None:
+    try:
+        explanation = picture.finding.mark and detector.explain(picture.view.case, picture.finding.mark)
+    except (InputError, OSError) as error:
+        logger.warning(f"The report lacks a heat map of case {picture.finding.case!r}: {error}")
+        return
     if explanation and picture.region:
         overlays = overlay_images(explanation, *picture.region)
         picture.overlays = {name: _address(image, "png") for name, image in overlays.items()}
@@ -122,5 +138,5 @@ def _cut(image: Image.Image, region: Region, factor: float, most: int) -> Image.
 
 def _address(image: Image.Image, kind: str, **options: Any) -> str:
     buffer = io.BytesIO()
-    image.save(buffer, kind, **options)
+    image.save(buffer, kind, optimize=kind == "jpeg", **options)
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"

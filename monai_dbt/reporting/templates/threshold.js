@@ -1,7 +1,8 @@
 // The threshold slider. Its counts were computed for every step when the report was written.
 const steps = JSON.parse(document.getElementById("steps").textContent);
 const slider = document.getElementById("threshold");
-const cards = [...document.querySelectorAll(".card")];
+const scoreOf = (card) => Number(card.dataset.score ?? -Number.MAX_VALUE);
+const cards = [...document.querySelectorAll(".card")].sort((a, b) => scoreOf(b) - scoreOf(a));
 const whole = (number) => number.toLocaleString("en");
 
 function write(counts) {
@@ -14,7 +15,7 @@ function showTotals(totals) {
   for (const label of document.querySelectorAll("[data-shown]")) {
     const shown = document.getElementById(label.dataset.shown).querySelectorAll(".card:not([hidden])").length;
     const total = totals[label.dataset.shown];
-    label.textContent = shown === total ? whole(total) : `${shown} of ${whole(total)} shown`;
+    label.textContent = shown === total ? whole(total) : `${shown} of ${whole(total)} pictured`;
   }
 }
 
@@ -36,8 +37,27 @@ function showEvaluation(step) {
 }
 
 function showPrediction(step) {
-  write({ marks: whole(steps.marks[step]), cases: whole(steps.cases[step]) });
+  write({ marks: whole(steps.marks[step]), exams: whole(steps.exams[step]) });
   showTotals({ marks: steps.marks[step] });
+}
+
+// Each view lists the steps from which its best marks are kept; `more` says that it has further marks.
+const exams = [...document.querySelectorAll("#exams tbody")].map((exam) => ({
+  cell: exam.querySelector(".total"),
+  views: [...exam.querySelectorAll("[data-steps]")].map((cell) => ({
+    cell,
+    steps: JSON.parse(cell.dataset.steps),
+    more: "more" in cell.dataset,
+  })),
+}));
+
+function showCount(cell, views, step) {
+  const kept = views.map((view) => view.steps.filter((first) => first <= step).length);
+  const count = kept.reduce((a, b) => a + b, 0);
+  const more = views.some((view, i) => view.more && kept[i] === view.steps.length);
+  const text = count ? `${count}${more ? " or more" : ""}` : "none";
+  if (cell.textContent !== text) cell.textContent = text;
+  cell.classList.toggle("reached", count > 0);
 }
 
 function update() {
@@ -47,10 +67,18 @@ function update() {
   write({ threshold: text });
   slider.setAttribute("aria-valuetext", text);
   for (const card of cards) {
-    const kept = Number(card.dataset.score) >= threshold;
-    if ("lesion" in card.dataset) document.getElementById(kept ? "hits" : "misses").append(card);
-    else card.hidden = !kept;
+    const kept = scoreOf(card) >= threshold;
+    if (!("lesion" in card.dataset)) card.hidden = !kept;
+    else {
+      document.getElementById(kept ? "hits" : "misses").append(card);
+      card.querySelector(".kind").textContent = kept ? "Hit" : "Miss";
+    }
   }
+  for (const { cell, views } of exams) {
+    if (cell) showCount(cell, views, step);
+    for (const view of views) showCount(view.cell, [view], step);
+  }
+  for (const stop of document.querySelectorAll("[data-step]")) stop.ariaPressed = Number(stop.dataset.step) === step;
   (steps.found ? showEvaluation : showPrediction)(step);
 }
 
