@@ -1,11 +1,31 @@
 """Commands that run a trained model."""
 
 import argparse
+import sys
 from pathlib import Path
+from typing import Any
 
 from monai_dbt.core.errors import InputError
 
 _FORMATS = (".png", ".pdf", ".svg")
+
+
+def add_trust_code(parser: argparse.ArgumentParser) -> None:
+    """The option of every command that loads a model."""
+    parser.add_argument(
+        "--trust-code", action="store_true", help="let a model whose network is someone's own code import and run it"
+    )
+
+
+def trust(args: argparse.Namespace) -> dict[str, Any]:
+    """That option, as arguments of ``load_detector``."""
+    return {"trust_code": True} if args.trust_code else {}
+
+
+def add_spacing(parser: argparse.ArgumentParser) -> None:
+    """The options for images whose files do not give their true spacing."""
+    parser.add_argument("--pixel-mm", type=float, metavar="P", help="the pixel size, instead of what each file says")
+    parser.add_argument("--slice-mm", type=float, metavar="S", help="the distance between slices, likewise")
 
 
 def _predict_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,20 +50,26 @@ def _predict_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--threshold", type=float, help="the least score shown by --write (default: the model's operating threshold)"
     )
+    add_spacing(parser)
+    add_trust_code(parser)
 
 
 def _predict(args: argparse.Namespace) -> int:
     """Find masses in datasets, files or folders, and write marks.csv and cases.csv.
 
-    The status is 1 when some cases failed. The same command goes on where an interrupted one stopped. Started by
-    torchrun, the processes share the cases.
+    The status is 1 when some cases failed. The same command goes on where an interrupted one stopped. Results that
+    would be replaced move to RESULTS/earlier. Started by torchrun, the processes share the cases.
     """
     import monai_dbt
     from monai_dbt.engines.workflows.predict import Predictor
 
-    inputs = monai_dbt.io.find_cases(args.inputs, args.split)
-    detector = monai_dbt.load_detector([args.model, *args.ensemble], args.device, fast=args.fast, runtime=args.runtime)
+    inputs = monai_dbt.io.find_cases(args.inputs, args.split, pixel_mm=args.pixel_mm, slice_mm=args.slice_mm)
+    models = [args.model, *args.ensemble]
+    detector = monai_dbt.load_detector(models, args.device, fast=args.fast, runtime=args.runtime, **trust(args))
     results = Predictor(detector, inputs, args.out, args.report, args.write, args.threshold).run()
+    said = " ".join([*results.failed["reason"], *results.about.get("notes", [])])
+    if flags := [f"--{name}-mm" for name in ("pixel", "slice") if f"{name}_mm" in said]:
+        print(f"Give the true spacing with {' and '.join(flags)}.", file=sys.stderr)
     return int(len(results.failed) > 0)
 
 
@@ -54,6 +80,8 @@ def _explain_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--mark", type=int, default=1, metavar="N", help="the case's Nth best mark (default: 1)")
     parser.add_argument("--results", type=Path, metavar="DIR", help="take the marks from here instead of predicting")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help=f"the figure: {', '.join(_FORMATS)}")
+    add_spacing(parser)
+    add_trust_code(parser)
 
 
 def _explain(args: argparse.Namespace) -> int:
@@ -63,19 +91,21 @@ def _explain(args: argparse.Namespace) -> int:
     """
     import monai_dbt
     from monai_dbt.detectors.featureless import FeaturelessDetector
+    from monai_dbt.io.naming import with_earlier_ids
     from monai_dbt.metrics.matching import name_some
     from monai_dbt.reporting.tables import save_figure
 
     if args.out.suffix.lower() not in _FORMATS:
         raise InputError(f"--out must end in one of {', '.join(_FORMATS)}, but is {args.out}.")
-    found, left_out = monai_dbt.io.find_cases([args.input])
+    found, left_out = monai_dbt.io.find_cases([args.input], pixel_mm=args.pixel_mm, slice_mm=args.slice_mm)
+    results = args.results and monai_dbt.io.read_results(args.results)
+    found = with_earlier_ids(found, results) if results else found
     if not found:
         raise InputError(f"{args.input} holds no volume. {' '.join(left_out['reason'][:1])}")
     cases = [case for case in found if args.case in (None, case.id)]
     if len(cases) != 1:
         raise InputError(f"Choose one case of {args.input} with --case. It has {name_some(c.id for c in found)}.")
-    case, detector = cases[0], monai_dbt.load_detector(args.model)
-    results = args.results and monai_dbt.io.read_results(args.results)
+    case, detector = cases[0], monai_dbt.load_detector(args.model, **trust(args))
     if results and not results.cases.loc[results.cases["case"] == case.id, "status"].eq("ok").any():
         raise InputError(f"Case {case.id!r} failed or was not predicted: see {args.results / 'cases.csv'}.")
     marks = results.marks if results else detector.predict(case)
@@ -100,6 +130,7 @@ def _calibrate_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("dataset", type=Path, metavar="DATASET", help="folder with cases.csv")
     parser.add_argument("--split", metavar="S", help="default: val, or all cases if the dataset has no such split")
+    add_trust_code(parser)
 
 
 def _calibrate(args: argparse.Namespace) -> int:
@@ -111,9 +142,8 @@ def _calibrate(args: argparse.Namespace) -> int:
     from monai_dbt.io import read_dataset
 
     dataset = read_dataset(args.dataset)
-    calibration = calibrate_model(
-        args.model, dataset.split(args.split) if args.split else dataset.split("val") or dataset
-    )
+    cases = dataset.split(args.split) if args.split else dataset.split("val") or dataset
+    calibration = calibrate_model(args.model, cases, **trust(args))
     print(f"Calibrated {len(calibration.limits)} layers on {calibration.cases} cases.")
     return 0
 

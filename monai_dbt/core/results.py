@@ -14,6 +14,10 @@ SPACING_COLUMNS = ("pixel_mm", "slice_mm", "pixel_source", "slice_source")
 EDGES = ("top", "left", "bottom", "right")
 MOST_SHOWN = 10  # Of the marks that reach a model's threshold; on images unlike its training data, dozens can.
 MOST_SHOWN_WITHOUT_THRESHOLD = 3
+_CAUTIONS = {
+    "simulated images": "its marks say nothing about patients",
+    "single slices": "expect more false marks in whole volumes",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +68,15 @@ class Results:
         return self.cases[self.cases["status"] == "failed"]
 
 
+def training_limits(about: Mapping[str, Any]) -> list[str]:
+    """What a model's training was confined to: ``simulated images``, ``single slices``, both or neither."""
+    trained_on = _part(about, "trained_on")
+    single_slices = trained_on.get("single_slices", _part(about, "threshold").get("per") == "slice")
+    return [
+        limit for limit, holds in zip(_CAUTIONS, (trained_on.get("simulated"), single_slices), strict=True) if holds
+    ]
+
+
 def cautions(about: Mapping[str, Any]) -> list[str]:
     """The sentences that must accompany a model's marks wherever people read them.
 
@@ -74,12 +87,7 @@ def cautions(about: Mapping[str, Any]) -> list[str]:
         >>> cautions({"trained_on": {"simulated": True}})
         ['This model was trained only on simulated images, so its marks say nothing about patients.']
     """
-    trained_on, found = _part(about, "trained_on"), []
-    if trained_on.get("simulated"):
-        found.append("This model was trained only on simulated images, so its marks say nothing about patients.")
-    if trained_on.get("single_slices", _part(about, "threshold").get("per") == "slice"):
-        found.append("This model was trained only on single slices, so expect more false marks in whole volumes.")
-    return found
+    return [f"This model was trained only on {limit}, so {_CAUTIONS[limit]}." for limit in training_limits(about)]
 
 
 def operating_threshold(about: Mapping[str, Any], slices: float) -> float | None:
@@ -129,7 +137,7 @@ def marks_to_show(
         which = f"the best with a score from {least:.3g}, as the model's threshold is for single slices"
         shown = shown[:MOST_SHOWN_WITHOUT_THRESHOLD]
     elif threshold is None and len(shown) > MOST_SHOWN:
-        shown, which = shown[:MOST_SHOWN], f"the best of {len(shown):,} with a score from {least:.3g}"
+        shown, which = shown[:MOST_SHOWN], f"the best, as more than {MOST_SHOWN} have a score from {least:.3g}"
     else:
         which = f"those with a score from {least:.3g}"
     return shown, f"Shown are {len(shown):,} of {len(marks):,} marks: {which}."

@@ -3,22 +3,28 @@
 import filecmp
 import logging
 import os
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from tqdm import tqdm
 
 from monai_dbt.core.dataset import Case
-from monai_dbt.core.errors import InputError
-from monai_dbt.core.files import PathLike
+from monai_dbt.core.errors import InputError, reading
+from monai_dbt.core.files import PathLike, fingerprint
+from monai_dbt.core.results import EXAM_COLUMNS
+from monai_dbt.io import naming
+from monai_dbt.io.dicom.header import laterality_of, read_header, study_side_and_view
 from monai_dbt.io.dicom.kinds import READABLE, Kind
 from monai_dbt.io.dicom.source import Item, group_series
-from monai_dbt.io.folders.dataset import read_cases
-from monai_dbt.io.pictures import PICTURE_SUFFIXES, PictureSource, natural_order
+from monai_dbt.io.folders.dataset import cases_table, read_cases
+from monai_dbt.io.folders.results import OWN_NAMES, holds_dataset
+from monai_dbt.io.pictures import PICTURE_SUFFIXES, is_stack, natural_order
+from monai_dbt.io.spacing import choose_pixel_spacing, choose_slice_spacing
 from monai_dbt.io.volumes import holds_dicom, image_suffix
 
 logger = logging.getLogger(__name__)
@@ -26,72 +32,133 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _Found:
-    """An image made of ``files``, to be named after ``path``. ``status`` is ``ok`` for one to work on."""
+    """An image made of ``files``, to be named after ``path``. ``status`` is ``ok`` for one to work on.
+
+    ``mentioned`` are the other files that ``reason`` speaks of. The rest comes from a DICOM header.
+    """
 
     path: Path
     files: tuple[Path, ...]
     status: str = "ok"
     reason: str = ""
+    mentioned: tuple[Path, ...] = ()
+    series: tuple[str, ...] = ()
+    exam: Mapping[str, Any] = field(default_factory=dict)
+    aliases: Mapping[str, str] | None = None
 
 
-def find_cases(inputs: PathLike | Iterable[PathLike], split: str | None = None) -> tuple[list[Case], pd.DataFrame]:
-    """The cases to work on, and a table (``case, status, reason``) of what was skipped or failed. Decodes no pixels.
+def find_cases(
+    inputs: PathLike | Iterable[PathLike],
+    split: str | None = None,
+    *,
+    pixel_mm: float | None = None,
+    slice_mm: float | None = None,
+) -> tuple[list[Case], pd.DataFrame]:
+    """Find the cases to predict on, and list what was left out and why. No DICOM pixels are decoded.
 
-    A folder with a ``cases.csv`` is a dataset, of which ``split`` chooses a part. Other folders are searched to any
-    depth for tomosynthesis volumes. A file that is named directly is taken if it can be read, and fails otherwise.
+    A folder with a ``cases.csv`` is a dataset, and its cases keep their ids. Any other folder is searched to any depth
+    for tomosynthesis volumes, and the id of each is its path below that folder, without the extension. A file that is
+    named directly is taken if it can be read; its id is its name, with folders added where names collide.
+
+    Args:
+        inputs: one or more datasets, folders or files.
+        split: take only this split of the datasets.
+        pixel_mm: the pixel size of every case, instead of what its file or table says.
+        slice_mm: the distance between slices, likewise.
+
+    Returns:
+        The cases, and a table of what was skipped or failed, with ``case, status, reason, source, study, side, view``.
+
+    Example:
+        >>> cases, left_out = find_cases("cohort/images")
+        >>> len(cases), cases[2].id, len(left_out)
+        (8, 'sim0-00002', 0)
     """
     paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [Path(path) for path in inputs]
     if missing := [path for path in paths if not path.exists()]:
         raise InputError(f"{missing[0]} does not exist.")
-    datasets = [path for path in paths if (path / "cases.csv").is_file() or path.suffix.lower() == ".csv"]
+    choose_pixel_spacing((), (1, 1), pixel_mm)  # These refuse a bad value once, and not case by case.
+    choose_slice_spacing((), slice_mm)
+    datasets = [path for path in paths if holds_dataset(path) or (path.suffix.lower() == ".csv" and path.is_file())]
     if split is not None and not datasets:
         raise InputError(f"The split {split!r} was asked for, but no input is a dataset (a folder with cases.csv).")
     cases = [case for path in dict.fromkeys(datasets) for case in _dataset_cases(path, split)]
     if twice := [name for name, count in Counter(case.id for case in cases).items() if count > 1]:
         raise InputError(f"The case {twice[0]!r} is in two of the datasets. Give each its own results folder.")
 
-    found = _scan([Path(os.path.normpath(path.absolute())) for path in paths if path not in datasets])
-    found.sort(key=lambda entry: natural_order(entry.path))
-    left = []
-    for name, entry in zip(_names(found, {case.id for case in cases}), found, strict=True):
-        if entry.status != "ok":
-            left.append((name, entry.status, entry.reason))
-        elif len(entry.files) == 1:
-            cases.append(Case(name, entry.files[0]))
-        else:
-            cases.append(Case(name, entry.files[0].parent, files=entry.files))
-    return cases, pd.DataFrame(left, columns=["case", "status", "reason"], dtype=str)
+    others = [Path(os.path.normpath(path.absolute())) for path in paths if path not in datasets]
+    roots = {file: path for path in others if path.is_dir() for file in files_under(path)}
+    roots |= {path: path for path in others if not path.is_dir()}
+    found, left_out = _as_cases(_scan(roots), roots, {case.id for case in cases})
+    spacing: dict[str, Any] = {name: mm for name, mm in {"pixel_mm": pixel_mm, "slice_mm": slice_mm}.items() if mm}
+    return [replace(case, **spacing) for case in cases + found], left_out
 
 
 def files_under(folder: Path) -> Iterator[Path]:
-    """Every file below a folder that is not hidden or among results. Links are followed, but never in a circle."""
+    """Every file below a folder that is not hidden or part of results. Links are followed, but never in a circle."""
     entered = set()
 
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename} cannot be listed: {error.strerror}")
 
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(parent)) in entered or {"marks.csv", "about.json"} <= set(names):
+        if (real := os.path.realpath(parent)) in entered:
             folders.clear()
             continue
         entered.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
-        yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+        passed = {"__MACOSX", *(OWN_NAMES if {"marks.csv", "about.json"} <= set(names) else ())}
+        folders[:], names = (sorted(n for n in each if n[0] != "." and n not in passed) for each in (folders, names))
+        yield from (Path(parent, name) for name in names)
 
 
 def _dataset_cases(path: Path, split: str | None) -> list[Case]:
-    dataset = read_cases(path)
-    if split is None:
-        return list(dataset)
-    if not (cases := list(dataset.split(split))):
+    dataset, root = read_cases(path), cases_table(path).absolute().parent
+    if not len(chosen := dataset if split is None else dataset.split(split)):
         known = ", ".join(dataset.cases["split"].dropna().unique()) if "split" in dataset.cases else "none"
         raise InputError(f"{path} has no cases in the split {split!r}. Its splits: {known}.")
-    return cases
+    return [naming.FoundCase(**vars(case), root=root) for case in chosen]
 
 
-def _scan(paths: Sequence[Path]) -> list[_Found]:
-    named = {path for path in paths if not path.is_dir()}
-    roots = {file: path for path in paths for file in (files_under(path) if path.is_dir() else [path])}
+def _as_cases(
+    found: list[_Found], roots: Mapping[Path, Path], taken: Collection[str]
+) -> tuple[list[Case], pd.DataFrame]:
+    """Name what was found. A file without a header of its own may lie in the folder of any of the patients."""
+    anyone = {word: alias for entry in found for word, alias in (entry.aliases or {}).items()}
+    found = [replace(entry, aliases=anyone) if entry.aliases is None else entry for entry in found]
+    found.sort(key=lambda entry: natural_order(entry.path))
+    used, unused = ([entry for entry in found if (entry.status == "ok") is wanted] for wanted in (True, False))
+    cases: list[Case] = []
+    for name, entry in zip(_ids(used, roots, taken), used, strict=True):
+        first, root = entry.files[0], roots[entry.files[0]]
+        image, files = (first, ()) if len(entry.files) == 1 else (first.parent, entry.files)
+        aliases = naming.aliases_in(entry.files, entry.aliases or {})
+        cases.append(
+            naming.FoundCase(name, image, files=files, root=root, searched=root != first, aliases=aliases, **entry.exam)
+        )
+    rows = []
+    for name, entry in zip(_ids(unused, roots, {*taken, *(case.id for case in cases)}), unused, strict=True):
+        root, paths = roots[entry.files[0]], (entry.path, *entry.files, *entry.mentioned)
+        reason = naming.without_paths(entry.reason, paths, root, anyone) if entry.mentioned else entry.reason
+        source = naming.shown_path(entry.path, root, entry.aliases or {})
+        rows.append({"case": name, "status": entry.status, "reason": reason, "source": source, **entry.exam})
+    return cases, pd.DataFrame(rows, columns=["case", "status", "reason", *EXAM_COLUMNS], dtype=str)
+
+
+def _ids(found: Sequence[_Found], roots: Mapping[Path, Path], taken: Collection[str]) -> list[str]:
+    parts, depths, marks = [], [], []
+    for entry in found:
+        root, name, suffix = roots[entry.files[0]], entry.path.name, image_suffix(entry.path)
+        stem = name[: len(name) - len(suffix)].strip() or name
+        *folders, masked = (naming.without_names(each, entry.aliases or {}) for each in (*entry.path.parts[1:-1], stem))
+        parts.append((*folders, stem if root == entry.files[0] == entry.path else masked))
+        depths.append(max(len(entry.path.parts) - len(root.parts), 1))
+        marks.append(f"-{fingerprint(entry.series)[:8]}" if len(entry.files) > 1 else suffix)
+    return naming.unique_ids(parts, depths, marks, taken)
+
+
+def _scan(roots: Mapping[Path, Path]) -> list[_Found]:
+    """``roots`` gives the input that led to each file: a folder, or the file itself."""
+    named = {file for file, root in roots.items() if file == root}
     found, items, pictures = [], [], []
     for file in tqdm(roots, "Looking at files", unit="file", delay=2, leave=False):
         suffix = image_suffix(file)
@@ -105,8 +172,8 @@ def _scan(paths: Sequence[Path]) -> list[_Found]:
             else:
                 found.append(_Found(file, (file,), "skipped", "not an image file"))
         except InputError as error:
-            found.append(_Found(file, (file,), "failed", str(error)))
-    damaged = {entry.path.parent: entry.path.name for entry in found if entry.status == "failed"}
+            found.append(_Found(file, (file,), "failed", str(error), (file,)))
+    damaged = {entry.path.parent: entry.path for entry in found if entry.status == "failed"}
     with_dicom = {roots[item.path] for item in items}
     beside = "a picture among DICOM files; name the file itself to use it"
     found += [_Found(file, (file,), "skipped", beside) for file in pictures if roots[file] in with_dicom]
@@ -117,26 +184,37 @@ def _scan(paths: Sequence[Path]) -> list[_Found]:
     )
 
 
-def _dicom_images(items: Sequence[Item], named: set[Path], damaged: dict[Path, str]) -> list[_Found]:
-    """``damaged`` names, for a folder, a file whose header cannot be read."""
+def _dicom_images(items: Sequence[Item], named: set[Path], damaged: dict[Path, Path]) -> list[_Found]:
+    """``damaged`` gives, for a folder, a file whose header cannot be read."""
     found = []
     first_copy: dict[str, Path] = {}
-    for group in group_series(items):
+    for group in tqdm(group_series(items), "Looking at images", unit="image", delay=2, leave=False):
         item, files = group[0], tuple(item.path for item in group)
-        entry = _Found(item.path if len(files) == 1 else item.path.parent, files)
-        if item.kind is Kind.SLICE and item.path.parent in damaged:
-            reason = f"{damaged[item.path.parent]} is damaged and may be a slice of this series. Replace or remove it."
-            entry = replace(entry, status="failed", reason=reason)
+        entry = _Found(item.path if len(files) == 1 else item.path.parent, files, series=item.series)
+        if item.kind is Kind.SLICE and (bad := damaged.get(item.path.parent)):
+            reason = f"{bad} is damaged and may be a slice of this series. Replace or remove it."
+            entry = replace(entry, status="failed", reason=reason, mentioned=(bad,))
         elif item.path in named:
             if item.kind not in READABLE:
-                entry = replace(entry, status="failed", reason=f"{item.path.name} is {item.description}.")
+                reason = f"{item.path} is {item.description}."
+                entry = replace(entry, status="failed", reason=reason, mentioned=(item.path,))
         elif item.kind is not Kind.VOLUME and (item.kind is not Kind.SLICE or len(files) == 1):
             remedy = "; name the file itself to use it" if item.kind in READABLE else ""
             entry = replace(entry, status="skipped", reason=item.description + remedy)
         elif _is_copy(item.path, first := first_copy.setdefault(item.instance, item.path)):
-            entry = replace(entry, status="skipped", reason=f"a copy of {first.parent.name}/{first.name}")
-        found.append(entry)
+            entry = replace(entry, status="skipped", reason=f"a copy of {first}", mentioned=(first,))
+        found.append(_with_exam(entry))
     return found
+
+
+def _with_exam(entry: _Found) -> _Found:
+    with suppress(InputError), reading(entry.path):  # A spoilt header fails its case when the image is opened.
+        header = read_header(entry.files[0], brief=True)
+        entry = replace(entry, aliases=naming.name_aliases(header))
+        if entry.status == "ok" and header.frames > 1 and not laterality_of(header):  # Each frame may state it.
+            header = read_header(entry.files[0])
+        entry = replace(entry, exam=study_side_and_view(header))
+    return entry
 
 
 def _is_copy(file: Path, first: Path) -> bool:
@@ -151,52 +229,9 @@ def _picture_images(files: Sequence[Path]) -> list[_Found]:
         folders.setdefault(file.parent, []).append(file)
     found = []
     for folder, pictures in folders.items():
-        if _is_stack(folder, pictures):
+        if is_stack(folder, pictures):
             logger.info(f"{folder}: {len(pictures)} numbered pictures are taken as the slices of one volume.")
             found.append(_Found(folder, tuple(pictures)))
         else:
             found += [_Found(file, (file,)) for file in pictures]
     return found
-
-
-def _is_stack(folder: Path, pictures: Sequence[Path]) -> bool:
-    parts = [re.fullmatch(r"(|.*[^0-9])([0-9]+)([^0-9]*)", file.name) for file in pictures]
-    numbers = sorted(int(part[2]) for part in parts if part)
-    if len(pictures) < 2 or len({part and (part[1], part[3]) for part in parts}) > 1 or not numbers:
-        return False
-    if numbers != list(range(numbers[0], numbers[0] + len(numbers))):
-        return False
-    try:
-        PictureSource(folder, pictures)
-    except InputError as error:
-        return error.__cause__ is not None  # a damaged slice fails its volume; pictures that differ are no stack
-    return True
-
-
-def _names(found: Sequence[_Found], taken: set[str]) -> list[str]:
-    """Each name without its extension, with as many folders before it as tell it from the others."""
-    parts = []
-    for entry in found:
-        name = entry.path.name
-        stem = name[: len(name) - len(image_suffix(entry.path))].strip() or name
-        parts.append((*entry.path.parent.parts[1:], stem))
-    depths = [1] * len(parts)
-    while True:
-        names = ["/".join(part[-depth:]).strip() for part, depth in zip(parts, depths, strict=True)]
-        holders: dict[str, set[tuple[str, ...]]] = {name: {()} for name in taken}
-        for name, part in zip(names, parts, strict=True):
-            holders.setdefault(name, set()).add(part)
-        longer = [i for i, name in enumerate(names) if len(holders[name]) > 1 and depths[i] < len(parts[i])]
-        if not longer:
-            break
-        for index in longer:
-            depths[index] += 1
-    used, unique, repeats = set(taken), {}, Counter[str]()
-    for index in sorted(range(len(names)), key=lambda index: found[index].status != "ok"):  # these keep plain names
-        name = names[index]
-        while name in used:
-            repeats[names[index]] += 1
-            name = f"{names[index]}-{repeats[names[index]] + 1}"
-        used.add(name)
-        unique[index] = name
-    return [unique[index] for index in range(len(names))]

@@ -1,6 +1,7 @@
 """Draws boxes and captions on slices, and writes marked slices as picture files."""
 
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,15 +33,17 @@ def draw_box(
 
 def draw_text(picture: Image.Image, at: tuple[float, float], text: str, colour: str = "white", size: int = 0) -> None:
     """Draw one line with a dark rim, moved inside the picture if need be. The size defaults to suit the picture."""
-    font = ImageFont.load_default(size or max(10, max(picture.size) // 60))
+    font = ImageFont.load_default(size or _text_size(picture))
     draw, text = ImageDraw.Draw(picture), "".join(letter if letter.isprintable() else "?" for letter in text)
     _, _, width, height = draw.textbbox((0, 0), text, font, stroke_width=1)
     place = (max(min(at[0], picture.width - width), 0), max(min(at[1], picture.height - height), 0))
     draw.text(place, text, colour, font, stroke_width=1, stroke_fill="black")
 
 
-def write_marked_slices(source: VolumeSource, marks: pd.DataFrame, folder: Path) -> list[Path]:
-    """Write each slice that is a mark's best, at its stored size; without marks, the middle slice."""
+def write_marked_slices(
+    source: VolumeSource, marks: pd.DataFrame, folder: Path, remarks: Sequence[str] = ()
+) -> list[Path]:
+    """Write each slice that is a mark's best, at its stored size and with the remarks; without marks, the middle slice."""
     count, rows, columns = source.shape
     numbered = list(enumerate(marks.to_dict("records"), start=1))
 
@@ -49,9 +52,17 @@ def write_marked_slices(source: VolumeSource, marks: pd.DataFrame, folder: Path)
         for number, mark in reversed(numbered):
             if mark["slice"] == index:
                 draw_box(picture, mark, (0, 0, columns, rows), YELLOW, f"{number}: {mark['score']:.2f}")
-        draw_text(picture, (2, 2), f"Slice {index}{'' if numbered else '. No marks'}. Research use only.")
+        sentences = [f"Slice {index}{'' if numbered else '. No marks'}. Research use only.", *remarks]
+        size = _text_size(picture)
+        lines = [line for text in sentences for line in textwrap.wrap(text, max(round(1.9 * columns / size), 12))]
+        for row, line in enumerate(lines):
+            draw_text(picture, (2, 2 + 1.2 * size * row), line)
         with atomic_path(path := folder / f"slice-{index:03}.png") as partial:
             picture.save(partial, compress_level=1)
         return path
 
     return map_in_threads(write, sorted({int(mark["slice"]) for _, mark in numbered}) or [count // 2])
+
+
+def _text_size(picture: Image.Image) -> int:
+    return max(10, max(picture.size) // 60)

@@ -17,7 +17,7 @@ def model(per, score=0.5):
     [
         (model("volume", 0.8), 60, None, 5, "5 of 45 marks: those with a score from 0.8"),
         (model("volume", 0.9), 60, None, 0, "0 of 45"),
-        (model("volume"), 60, None, 10, "the best of 20"),
+        (model("volume"), 60, None, 10, "more than 10"),
         (model("slice", 0.8), 1, None, 5, "those with"),
         (model("slice", 0.8), 60, None, 3, "for single slices"),
         (model("slice", 0.87), 60, None, 1, "for single slices"),

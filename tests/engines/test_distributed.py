@@ -57,7 +57,7 @@ def test_prediction_is_shared_and_resumes(alone, pair, out):
     expected, everyone, _ = alone["prediction"]
     (_, first, first_again), (returned, second, second_again) = (process["prediction"] for process in pair)
     assert sorted(first + second) == sorted(everyone) and second
-    assert first_again + second_again == []  # The absent file fails before it is detected in.
+    assert first_again + second_again == ["absent"]
     for results in (returned, io.read_results(out / "results")):
         assert results.cases["status"].tolist() == ["failed", "ok", "ok", "ok", "ok"]
         pd.testing.assert_frame_equal(results.marks, expected.marks, atol=1e-4, check_dtype=False)

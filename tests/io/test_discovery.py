@@ -54,7 +54,7 @@ def export(tmp_path_factory):
     shutil.copy(folder / "volume", folder / "volume again")
     Image.new("L", (4, 4)).save(folder / "logo.png")
     (folder / "README.TXT").write_text("viewer")
-    files.write(folder / "earlier results/mask.dcm")
+    files.write(folder / "earlier results/viewer/a/mask.dcm")
     for name in ("marks.csv", "about.json"):
         (folder / "earlier results" / name).touch()
     (folder / ".DS_Store").write_text("hidden")
@@ -122,7 +122,7 @@ def test_two_series_in_one_folder_are_two_cases(tmp_path):
     for prefix, array in zip("ab", arrays, strict=True):
         files.write_series(tmp_path / "study", array, prefix)
     cases, _ = io.find_cases(tmp_path)
-    assert [case.id for case in cases] == ["study", "study-2"]
+    assert [case.id[:6] for case in cases] == ["study-", "study-"] and cases[0].id != cases[1].id
     np.testing.assert_array_equal([io.read_case(case).array for case in cases], arrays)
 
 
@@ -138,19 +138,47 @@ def test_a_series_with_a_damaged_end_slice_is_not_taken_as_whole(tmp_path, size)
     assert not cases
 
 
-def test_folders_are_added_only_where_names_collide(tmp_path):
+def test_a_found_image_is_named_by_its_path_and_a_named_one_by_as_little_as_tells_it_apart(tmp_path):
     for name in ("p1/s/1-1.dcm", "p2/s/1-1.dcm", "p2/t/1-1.dcm", "p3/1.2.840.5", "p3/a.b.DCM"):
         files.write(tmp_path / name)
     (tmp_path / "p3" / "loop").symlink_to(tmp_path)
     cases, _ = io.find_cases([tmp_path, tmp_path / "p3/a.b.DCM"])
-    assert [case.id for case in cases] == ["p1/s/1-1", "p2/s/1-1", "t/1-1", "1.2.840.5", "a.b"]
+    assert [case.id for case in cases] == ["p1/s/1-1", "p2/s/1-1", "p2/t/1-1", "p3/1.2.840.5", "a.b"]
+    cases, _ = io.find_cases(sorted(tmp_path.glob("p?/?/1-1.dcm")))
+    assert [case.id for case in cases] == ["p1/s/1-1", "p2/s/1-1", "t/1-1"]
+
+
+def test_no_id_changes_when_other_files_arrive(tmp_path):
+    rng, known = np.random.default_rng(0), {}
+    for _ in range(25):
+        path = tmp_path.joinpath(*rng.choice(["p", "q", "s"], rng.integers(0, 3)), rng.choice(["1-1", "IM1", "x"]))
+        files.write(path.with_suffix(".dcm"))
+        path.with_name("notes.txt").touch()
+        now = {case.image: case.id for case in io.find_cases(tmp_path)[0]}
+        assert known.items() <= now.items() and len(set(now.values())) == len(now)
+        known = now
+
+
+def test_a_header_gives_the_study_side_and_view(tmp_path):
+    frames = [{"FrameAnatomySequence": {"FrameLaterality": "R"}}] * 5
+    files.write(tmp_path / "a.dcm", per_frame=frames, StudyInstanceUID="1.2.3", ViewPosition="MLO")
+    (case,), _ = io.find_cases(tmp_path, pixel_mm=0.07)
+    assert (case.study, case.side, case.view, case.pixel_mm, case.slice_mm) == ("1.2.3", "right", "mlo", 0.07, None)
+    with pytest.raises(InputError, match="slice_mm must be a positive number"):
+        io.find_cases(tmp_path, slice_mm=0)
 
 
 def test_numbered_pictures_are_a_stack_and_others_are_cases(tmp_path):
     for name in ("stack/z9.png", "stack/z10.png", "loose/left.png", "loose/right.png", "gaps/p1.png", "gaps/p7.png"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         Image.new("L", (4, 4)).save(tmp_path / name)
-    assert [case.id for case in io.find_cases(tmp_path)[0]] == ["p1", "p7", "left", "right", "stack"]
+    assert [case.id for case in io.find_cases(tmp_path)[0]] == [
+        "gaps/p1",
+        "gaps/p7",
+        "loose/left",
+        "loose/right",
+        "stack",
+    ]
 
 
 def test_a_dataset_needs_no_lesions_and_gives_its_split(tmp_path):

@@ -5,35 +5,49 @@ import logging
 import math
 import shutil
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple
 
 import pandas as pd
 from tqdm.auto import tqdm
 
 from monai_dbt import __version__, engines
 from monai_dbt.core.dataset import Case
-from monai_dbt.core.errors import InputError, raise_problems, unknown_name
-from monai_dbt.core.files import PathLike, file_stamps, fingerprint, lock_folder, write_json
+from monai_dbt.core.errors import InputError, raise_problems
+from monai_dbt.core.files import PathLike, file_name, file_stamps, fingerprint, lock_folder, write_json
 from monai_dbt.core.parallel import rank
-from monai_dbt.core.results import MARK_COLUMNS, STATUS_COLUMNS, Detection, Results
+from monai_dbt.core.results import (
+    EXAM_COLUMNS,
+    MARK_COLUMNS,
+    SPACING_COLUMNS,
+    STATUS_COLUMNS,
+    Detection,
+    Results,
+    cautions,
+    marks_to_show,
+)
 from monai_dbt.detectors.base import Detector
 from monai_dbt.engines.distributed import gather, on_first, own_share
-from monai_dbt.engines.workflows.viewer_files import OUTPUT_FORMATS, remove_outputs, write_outputs
-from monai_dbt.io.folders.results import require_results_folder, write_results
+from monai_dbt.engines.workflows.viewer_files import OUTPUT_FORMATS, checked_formats, write_outputs
+from monai_dbt.io import naming
+from monai_dbt.io.folders.results import continued, earlier_results, require_results_folder, viewer_files, write_results
 from monai_dbt.io.volumes import open_case
 
 logger = logging.getLogger(__name__)
 
+CASE_COLUMNS = (*STATUS_COLUMNS, *EXAM_COLUMNS, *SPACING_COLUMNS, "seen_in_training", "image_key")
+_SPACING_SOURCES = {"read": "read from the file", "supplied": "as given", "assumed": "assumed, as the file gives none"}
 
-@runtime_checkable
-class _LooksAhead(Protocol):
-    """A detector that gains by knowing what comes next, as ``SlicewiseDetector`` does."""
 
-    def expect(self, following: Case | None, left: int) -> None: ...
+class Outcome(NamedTuple):
+    """A case's row of ``cases.csv``, its detection unless it failed, and any doubt about its spacing."""
+
+    row: dict[str, Any]
+    detection: Detection | None = None
+    doubt: str | None = None
 
 
 def predict_cases(
@@ -45,18 +59,26 @@ def predict_cases(
 ) -> Results:
     """Detect in every case and write a results folder. A case that fails is recorded, and the others go on.
 
-    Finished cases are kept in ``out_dir/.progress`` until all have succeeded, so a second call with the same stored
-    model and files does only what is left. ``left_out`` (``case, status, reason``) joins the table of cases.
-    Under ``torchrun`` the processes share the cases, the first writes the results, and all return them.
+    After an interruption or a failure, a second call with the same stored model does only what is left. Results that
+    would be replaced move to ``out_dir/earlier``, and cases that have left a searched folder stay in the results.
+    Under ``torchrun`` the processes share the cases, and all of them return the results.
+
+    Args:
+        detector: what ``load_detector`` returns, or any other ``Detector``.
+        cases: the cases of a dataset, or those that ``io.find_cases`` found.
+        out_dir: the results folder to write.
+        about: facts to add to ``about.json``.
+        left_out: rows to add to ``cases.csv``, with at least ``case``, ``status`` and ``reason``.
+
+    Example:
+        >>> from monai_dbt import io, load_detector
+        >>> cases, _ = io.find_cases("cohort/images/sim0-00002.dcm")
+        >>> results = predict_cases(load_detector("model"), cases, "one-case")
+        >>> results.cases.loc[0, ["status", "source", "pixel_source"]].tolist()
+        ['ok', 'sim0-00002.dcm', 'read']
     """
     out_dir, described, about = Path(out_dir), detector.describe(), dict(about or {})
-    if "notes" in described:
-        about["notes"] = [*about.get("notes", []), *described["notes"]]
     progress = out_dir / ".progress"
-
-    def take_folder() -> None:
-        require_results_folder(out_dir)
-        held.enter_context(lock_folder(out_dir))
 
     def write() -> None:
         write_results(results, out_dir)
@@ -64,12 +86,17 @@ def predict_cases(
             shutil.rmtree(progress, ignore_errors=True)
 
     with ExitStack() as held:
-        on_first(take_folder)
-        outcomes = ChainMap(*gather(_outcomes(detector, own_share(cases), progress)))
-        ordered = {case.id: outcomes[case.id] for case in cases}
-        results = gather_results(ordered, {**described, "version": __version__, **about})
+        earlier = on_first(_take_folder, out_dir, held)
+        outcomes = ChainMap(*gather(dict(_outcomes(detector, own_share(cases), progress))))
+        if keys := naming.input_keys(cases):
+            about["input_keys"] = keys
+        if notes := [*about.get("notes", []), *described.get("notes", [])]:
+            about["notes"] = notes
+        results = results_of([outcomes[case.id] for case in cases], {**described, "version": __version__, **about})
         if left_out is not None and len(left_out):
-            results = replace(results, cases=pd.concat([results.cases, left_out], ignore_index=True))
+            rows = pd.concat([results.cases, left_out.assign(seen_in_training=False).dropna(axis=1, how="all")])
+            results = replace(results, cases=rows.reset_index(drop=True))
+        results = results if earlier is None else continued(results, earlier)
         on_first(write)
     return results
 
@@ -87,51 +114,95 @@ def gather_results(outcomes: Mapping[str, Detection | str], about: Mapping[str, 
     return Results(marks[columns], pd.DataFrame(rows, columns=STATUS_COLUMNS), dict(about or {}))
 
 
-def _outcomes(detector: Detector, cases: list[Case], progress: Path) -> dict[str, Detection | str]:
-    outcomes: dict[str, Detection | str] = {}
-    for case in tqdm(cases if progress.exists() else [], "Resuming", unit="case", delay=2, disable=rank() > 0):
-        with suppress(Exception):  # The case is still to be done, and whatever is wrong with it shows then.
-            if note := _note_path(detector, case, progress):
-                saved = json.loads(note.read_bytes())
-                outcomes[case.id] = Detection(pd.DataFrame(saved["marks"]), tuple(saved["shape"]))
-    waiting = [case for case in cases if case.id not in outcomes]
-    for done, case in enumerate(tqdm(waiting, "Predicting", unit="case", delay=1, disable=rank() > 0), start=1):
-        if isinstance(detector, _LooksAhead):
-            detector.expect(waiting[done] if done < len(waiting) else None, len(waiting) - done)
-        outcomes[case.id] = _outcome(detector, case, progress)
-    return outcomes
+def results_of(outcomes: Sequence[Outcome], about: Mapping[str, Any]) -> Results:
+    """Results that also say what each image is. Doubts about the spacing join the ``notes``."""
+    results = gather_results({each.row["case"]: each.detection or each.row["reason"] for each in outcomes}, about)
+    facts = pd.DataFrame([each.row for each in outcomes], columns=CASE_COLUMNS[len(STATUS_COLUMNS) :])
+    if doubts := list(dict.fromkeys(each.doubt for each in outcomes if each.doubt)):
+        results.about["notes"] = [*about.get("notes", []), *doubts[:3]]
+    return replace(results, cases=results.cases.join(facts.astype({"seen_in_training": bool})))
 
 
-def _outcome(detector: Detector, case: Case, progress: Path) -> Detection | str:
+def outcome_of(detector: Detector, case: Case, answer: Detection | Exception) -> Outcome:
+    """Record what ``Detector.detect_each`` gave for a case. No patient's name or path above the input is kept."""
+    row: dict[str, Any] = {"case": case.id, "study": case.study, "side": case.side, "view": case.view}
+    doubt, seen = None, False
+    with suppress(InputError, OSError):  # The detector says what is wrong with an image, if it needs the image.
+        source = open_case(case)
+        row |= {name: row[name] or getattr(source, name) for name in ("study", "side", "view")}
+        spacing = (source.spacing[1], source.spacing[0], source.pixel_source, source.slice_source)
+        row, doubt = row | dict(zip(SPACING_COLUMNS, spacing, strict=True)), source.spacing_doubt
+        row["image_key"] = naming.image_key(source.files) if source.files else None
     try:
+        seen = isinstance(answer, Detection) and detector.has_seen(case)
+    except Exception as error:
+        answer = error
+    if isinstance(answer, Detection):
+        return Outcome(row | naming.source_and_reason(case) | {"seen_in_training": seen}, answer, doubt)
+    reason = str(answer) if isinstance(answer, InputError) else f"{type(answer).__name__}: {answer}"
+    row |= naming.source_and_reason(case, reason) | {"seen_in_training": False}
+    logger.warning(f"Case {case.id!r} failed: {row['reason']}")
+    return Outcome(row)
+
+
+def _take_folder(out_dir: Path, held: ExitStack) -> Results | None:
+    """Lock the folder until ``held`` is left, and return the results that it holds."""
+    require_results_folder(out_dir)
+    held.enter_context(lock_folder(out_dir))
+    return earlier_results(out_dir)
+
+
+def _outcomes(detector: Detector, cases: list[Case], progress: Path) -> Iterator[tuple[str, Outcome]]:
+    """Each finished case is noted in ``progress``, where a later call finds it."""
+    waiting = [] if progress.exists() else cases
+    for case in tqdm(cases if progress.exists() else [], "Resuming", unit="case", delay=2, disable=rank() > 0):
+        if (note := _note_path(detector, case, progress)) and note.exists():
+            saved = json.loads(note.read_bytes())
+            yield case.id, outcome_of(detector, case, Detection(pd.DataFrame(saved["marks"]), tuple(saved["shape"])))
+        else:
+            waiting.append(case)
+    answers = detector.detect_each(waiting)
+    for case in tqdm(waiting, "Predicting", unit="case", delay=1, disable=rank() > 0):
         note = _note_path(detector, case, progress)
-        detection = detector.detect(case)
-    except Exception as error:  # Even a fault of ours in one case must not end a night's batch.
-        reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-        logger.warning(f"Case {case.id!r} failed: {reason}")
-        return reason
-    if note:
-        write_json(note, {"marks": detection.marks.to_dict("list"), "shape": detection.shape})
-    return detection
+        outcome = outcome_of(detector, case, next(answers))
+        if note and outcome.detection:
+            write_json(note, {"marks": outcome.detection.marks.to_dict("list"), "shape": outcome.detection.shape})
+        yield case.id, outcome
 
 
 def _note_path(detector: Detector, case: Case, progress: Path) -> Path | None:
-    """Where a case's marks are kept; None if the model or the image is in memory, and so cannot be recognised."""
+    """Where a case's marks are kept; None if the model or the image cannot be recognised, as when it is in memory."""
     described = detector.describe()
     if "checksums" not in described or not isinstance(case.image, Path):
         return None
-    files = list(open_case(case).files)
-    if case.projections and case.projections.exists():
-        files += sorted(case.projections.iterdir()) if case.projections.is_dir() else [case.projections]
-    return progress / f"{fingerprint([__version__, described, vars(case), file_stamps(files)])}.json"
+    try:
+        files = list(open_case(case).files)
+        if case.projections and case.projections.exists():
+            files += sorted(case.projections.iterdir()) if case.projections.is_dir() else [case.projections]
+        return progress / f"{fingerprint([__version__, described, vars(case), file_stamps(files)])}.json"
+    except (InputError, OSError):
+        return None
 
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """Writes the results of ``inputs``, which is what ``io.find_cases`` returns, into ``out_dir``.
+    """All that the ``predict`` command does: the results, a summary, and on request a report and files for viewers.
 
-    ``report`` adds ``report.html``. ``write`` names formats for viewers; see ``write_outputs``. Those show the marks
-    that reach the model's operating threshold, or ``threshold`` if given; ``marks.csv`` always holds all.
+    Args:
+        detector: what ``load_detector`` returns, or any other ``Detector``.
+        inputs: what ``io.find_cases`` returns.
+        out_dir: the results folder to write.
+        report: also write ``report.html``.
+        write: the formats for viewers; see ``write_outputs``. They show the marks that reach the model's operating
+            threshold, while ``marks.csv`` always holds all.
+        threshold: show viewers every mark from this score instead.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from monai_dbt import io, load_detector
+        >>> inputs = io.find_cases("cohort/images/sim0-00002.dcm")
+        >>> results = Predictor(load_detector("model"), inputs, Path("predictions")).run()  # doctest: +ELLIPSIS
+        Cases: 1 ok. ...
     """
 
     detector: Detector
@@ -141,44 +212,63 @@ class Predictor:
     write: str | Sequence[str] = ()
     threshold: float | None = None
 
-    @property
-    def _formats(self) -> Sequence[str]:
-        return self.write.split(",") if isinstance(self.write, str) else self.write
-
     def run(self) -> Results:
         """Predict, write and print a summary. Failed cases are in the results, and raise nothing."""
-        if stray := sorted(set(self._formats) - set(OUTPUT_FORMATS)):
-            raise unknown_name("format", stray[0], OUTPUT_FORMATS)
+        formats = checked_formats(filter(None, self.write.split(",")) if isinstance(self.write, str) else self.write)
         if self.threshold is not None and math.isnan(self.threshold):
-            raise InputError("--threshold must be a number.")
+            raise InputError("The threshold must be a number.")
         cases, left_out = self.inputs
         for reason, count in left_out["reason"].value_counts().head(10).items():
             logger.info(f"Left out ({count:,}): {reason}")
-        results = predict_cases(self.detector, cases, self.out_dir, left_out=left_out)
-        if not cases and not len(results.failed):
-            raise InputError(f"Found no tomosynthesis volume. {self.out_dir / 'cases.csv'} says what was skipped.")
-        if rank() > 0:
-            return results
-        if (self.out_dir / "viewer").exists():  # An earlier run's files would read as this run's.
-            for name in results.cases["case"]:
-                remove_outputs(name, self.out_dir / "viewer")
-        counts = ", ".join(f"{count:,} {status}" for status, count in results.cases["status"].value_counts().items())
-        print(f"Cases: {counts}. {len(results.marks):,} marks in {self.out_dir / 'marks.csv'}")
-        if self.report:
-            print(f"Report: {engines.write_prediction_report(cases, results, self.out_dir, self.detector)}")
-        if self.write:
-            self._write_for_viewers(cases, results)
+        nothing = not cases and not (left_out["status"] == "failed").any()
+        with ExitStack() as held:
+            if earlier := on_first(_take_folder, self.out_dir, held):
+                if nothing:
+                    raise InputError(f"Found no tomosynthesis volume. The results in {self.out_dir} are unchanged.")
+                cases = naming.with_earlier_ids(cases, earlier, left_out["case"].tolist())
+            results = predict_cases(self.detector, cases, self.out_dir, left_out=left_out)
+            if nothing:
+                raise InputError(f"Found no tomosynthesis volume. {self.out_dir / 'cases.csv'} says what was skipped.")
+            if rank() > 0:
+                return results
+            self._print_summary(results)
+            if self.report:
+                print(f"Report: {engines.write_prediction_report(cases, results, self.out_dir, self.detector)}")
+            if formats:
+                self._write_for_viewers(cases, results, formats)
         return results
 
-    def _write_for_viewers(self, cases: list[Case], results: Results) -> None:
-        stored = (self.detector.describe().get("threshold") or {}).get("score", 0.0)
-        least = stored if self.threshold is None else self.threshold
-        marks = results.marks[results.marks["score"] >= least]
-        failed, problems = set(results.failed["case"]), []
-        for case in tqdm([case for case in cases if case.id not in failed], "Writing", unit="case", delay=1):
+    def _print_summary(self, results: Results) -> None:
+        counts = ", ".join(f"{count:,} {status}" for status, count in results.cases["status"].value_counts().items())
+        print(f"Cases: {counts}. {len(results.marks):,} marks in {self.out_dir / 'marks.csv'}")
+        done = results.cases[results.cases["status"] == "ok"]
+        for kind, label, cases in (("pixel", "Pixel size", done), ("slice", "Slice step", done[done["slices"] > 1])):
+            for source, values in cases.groupby(f"{kind}_source")[f"{kind}_mm"]:
+                span = " to ".join(dict.fromkeys(f"{value:.3g}" for value in (values.min(), values.max())))
+                print(f"{label} of {len(values):,}: {span} mm, {_SPACING_SOURCES[str(source)]}.")
+        said = self.detector.describe().get("notes", [])
+        for note in (*(note for note in results.about.get("notes", []) if note not in said), *cautions(results.about)):
+            print(note)
+        if seen := done["seen_in_training"].sum():
+            print(f"The model was trained on {seen:,} of these cases, so evaluation will leave their patients out.")
+
+    def _write_for_viewers(self, cases: list[Case], results: Results, formats: list[str]) -> None:
+        """A case's earlier files of other formats are written again, so that all its files show the same marks."""
+        folder, done = self.out_dir / "viewer", results.cases[results.cases["status"] == "ok"].set_index("case")
+        each_case = dict(iter(results.marks.groupby("case")))
+        problems, rules, shown, total = [], [], 0, 0
+        for case in tqdm([case for case in cases if case.id in done.index], "Writing", unit="case", delay=1):
+            marks = each_case.get(case.id, results.marks[:0])
+            present = [name for name in OUTPUT_FORMATS if viewer_files(folder / file_name(case.id), [name])]
             try:
-                write_outputs(case, marks, self.out_dir / "viewer", self._formats)
+                write_outputs(case, marks, folder, [*formats, *present], results.about, self.threshold)
             except InputError as error:
-                problems.append(f"Case {case.id!r}: {error}")
-        print(f"For viewers, marks with a score from {least:.3g}: {self.out_dir / 'viewer'}")
+                problems.append(f"Case {case.id!r}: {naming.source_and_reason(case, str(error))['reason']}")
+            chosen, sentence = marks_to_show(marks, results.about, done.at[case.id, "slices"], self.threshold)
+            rules.append(sentence.partition(": ")[2].removesuffix("."))
+            shown, total = shown + len(chosen), total + len(marks)
+        if rules:
+            print(f"For viewers, {shown:,} of {total:,} marks in {folder}")
+            for rule, count in pd.Series(rules).value_counts().items():
+                print(f"  In {count:,} of the cases: {rule}.")
         raise_problems(problems)

@@ -9,7 +9,7 @@ import pandas as pd
 from monai_dbt.core.dataset import Case, Dataset
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.files import PathLike
-from monai_dbt.core.results import Detection, Results
+from monai_dbt.core.results import Detection, Results, training_limits
 from monai_dbt.detectors.base import Detector
 from monai_dbt.detectors.featureless.blend import SCORES, Blend
 from monai_dbt.detectors.featureless.collecting import lesions_hit, map_scans
@@ -27,10 +27,23 @@ def rescore_results(
     calibration: Results | None = None,
     rule: str = "centre",
 ) -> Results:
-    """Write the same marks with new scores, keeping the old ones as ``first_score``. Failed cases stay failed.
+    """Give another detector's marks new scores with the featureless detector, and write them as results.
 
-    The new score is the decision index. Given ``calibration``, the first detector's results on other labelled
-    patients of the dataset, it is a blend of both scores that is fitted there.
+    The old scores stay in the column ``first_score``, and cases that failed stay failed.
+
+    Args:
+        detector: a featureless detector. Its decision index becomes the new score.
+        dataset: the dataset that holds the cases of ``results``.
+        results: the first detector's results.
+        out_dir: the results folder to write.
+        calibration: the first detector's results on other labelled patients of the dataset. The new score is then a
+            blend of both scores, fitted on those patients.
+        rule: the hit rule by which the marks of ``calibration`` are judged.
+
+    Example:
+        >>> from monai_dbt import io, load_detector
+        >>> first, dataset = io.read_results("results"), io.read_dataset("cohort")
+        >>> rescore_results(load_detector("featureless"), dataset, first, "rescored")  # doctest: +SKIP
     """
     answered, blend = _answered(dataset, results), None
     if calibration is not None:
@@ -59,7 +72,13 @@ class _Rescorer(Detector):
     def describe(self) -> dict[str, Any]:
         joined = "blended with" if self.blend else "rescored by"
         name = f"{self.first.about.get('model', 'a detector')}, {joined} mutual information"
-        return {"model": name, "blend": self.blend and self.blend.model_dump()}
+        limits = {*training_limits(self.first.about), *training_limits(self.second.describe())}
+        trained_on = {"simulated": "simulated images" in limits, "single_slices": "single slices" in limits}
+        return {"model": name, "blend": self.blend and self.blend.model_dump(), "trained_on": trained_on}
+
+    def has_seen(self, case: Case) -> bool:
+        first = self.first.cases.reindex(columns=["case", "seen_in_training"])
+        return bool(first.loc[first["case"] == case.id, "seen_in_training"].any()) or self.second.has_seen(case)
 
 
 def _fit_blend(detector: FeaturelessDetector, dataset: Dataset, results: Results, rule: str) -> Blend:

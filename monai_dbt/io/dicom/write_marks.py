@@ -2,6 +2,9 @@
 
 import copy
 import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,12 +13,15 @@ import pydicom
 from highdicom import VOILUT, ModalityLUTTransformation, PresentationLUTTransformation, pr, sr
 from highdicom.color import CIELabColor
 from pydicom.sr.coding import Code
-from pydicom.uid import generate_uid
+from pydicom.uid import UID, generate_uid
 
 from monai_dbt import __version__
-from monai_dbt.core.errors import InputError
-from monai_dbt.core.files import PathLike, atomic_path
+from monai_dbt.core.errors import InputError, reading
+from monai_dbt.core.files import PathLike, atomic_path, fingerprint
+from monai_dbt.core.results import training_limits
 from monai_dbt.core.volume import Window
+from monai_dbt.io.dicom.header import Header
+from monai_dbt.io.dicom.kinds import sop_class_of
 from monai_dbt.io.dicom.source import DicomSource
 
 NOTICE = "Research use only"
@@ -26,22 +32,49 @@ _MAY_BE_EMPTY = {
     "StudyTime": r"[0-9]{2,6}(\.[0-9]+)?",
     "PatientSex": "[MFO]",
 }
+_PLACE = ("x", "y", "width", "height", "slice")
 _MASS = Code("4147007", "SCT", "Mass")
 _SCORE = Code("SCORE", "99MONAIDBT", "Detection score")
-_NO_UNITS = Code("1", "UCUM", "no units")
+_SCORE_UNIT = Code("{score}", "UCUM", "score")
+_COMMENT = Code("121106", "DCM", "Comment")
+_TITLE = Code("126000", "DCM", "Imaging Measurement Report")
+# OHIF fails on a report with the usual title and no measurement. Under any other title it shows the text.
+_TITLE_WITHOUT_MARKS = Code("NOMARKS", "99MONAIDBT", "Imaging Measurement Report without marks")
 _SUMMARY = Code("111017", "DCM", "CAD Processing and Findings Summary")
 _WITH_FINDINGS = Code("111242", "DCM", "All algorithms succeeded; with findings")
 _WITHOUT_FINDINGS = Code("111241", "DCM", "All algorithms succeeded; without findings")
 _YELLOW = CIELabColor(90.0, -5.0, 85.0)
 
 
-class References:
-    """Copies of a volume's headers, with empty values where anonymisers dropped or spoilt what highdicom needs."""
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """The marks to show in one volume, best first, what a reader must be told beside them, and their model's facts."""
 
-    def __init__(self, source: DicomSource) -> None:
-        self.source = source
-        self._copies = {header: _completed(header.dataset, source) for header, frame in source.frames if frame == 0}
+    marks: pd.DataFrame
+    remarks: Sequence[str]
+    about: Mapping[str, Any]
+
+
+class _Writer:
+    """What both objects share: copies of the volume's headers to refer to, and UIDs that follow from the content."""
+
+    def __init__(self, source: DicomSource, findings: Findings) -> None:
+        self.source, self.findings = source, findings
+        self._copies = {header: _completed(header) for header, frame in source.frames if frame == 0}
         self.images = list(self._copies.values())
+        self.marks = list(enumerate(findings.marks.to_dict("records"), start=1))
+        self._content = fingerprint(
+            [
+                [(image.StudyInstanceUID, image.SeriesInstanceUID, image.SOPInstanceUID) for image in self.images],
+                [[round(float(mark[name]), 2) for name in _PLACE] for _, mark in self.marks],
+                [round(float(mark["score"]), 4) for _, mark in self.marks],
+                [findings.about.get("model"), findings.about.get("checksums"), findings.remarks],
+            ]
+        )
+
+    def uid(self, role: str) -> UID:
+        """The same marks of the same model on the same image always get the same UID, so an archive keeps one copy."""
+        return generate_uid(entropy_srcs=[self._content, role])
 
     def frame(self, index: float) -> tuple[pydicom.Dataset, int | None]:
         """The image that holds a slice, and its frame number from 1; None in an image of one frame."""
@@ -54,55 +87,63 @@ class References:
         corners = np.array([[left, top], [right, top], [right, bottom], [left, bottom], [left, top]], float)
         return corners.clip(0, self.source.shape[:0:-1])
 
+    def own_series(self, number: int, what: str) -> dict[str, Any]:
+        """The arguments that give an object a series of its own, as viewers want."""
+        limits = [f"trained on {limit}" for limit in training_limits(self.findings.about)]
+        return {
+            "series_instance_uid": self.uid(f"series of {what}"),
+            "series_number": number,
+            "sop_instance_uid": self.uid(what),
+            "instance_number": 1,
+            "series_description": f"monai_dbt {what} ({', '.join([NOTICE.lower(), *limits[:1]])})",
+            "manufacturer": "monai_dbt",
+            "manufacturer_model_name": "monai_dbt",
+            "software_versions": __version__,
+            "device_serial_number": "0",
+            "specific_character_set": None,  # highdicom refuses several that scanners write; see ``save``
+        }
 
-def new_series(number: int, what: str) -> dict[str, Any]:
-    """The arguments that give a new object a series of its own, as viewers want."""
-    return {
-        "series_instance_uid": generate_uid(),
-        "series_number": number,
-        "sop_instance_uid": generate_uid(),
-        "instance_number": 1,
-        "series_description": f"monai_dbt {what} ({NOTICE.lower()})",
-        "manufacturer": "monai_dbt",
-        "manufacturer_model_name": "monai_dbt",
-        "software_versions": __version__,
-        "device_serial_number": "0",
-    }
+    def save(self, dataset: pydicom.Dataset, path: PathLike) -> None:
+        """Write an object atomically, in the image's character set. A file that already holds it is left as it is."""
+        with suppress(InputError), reading(path):
+            if pydicom.dcmread(path).SOPInstanceUID == dataset.SOPInstanceUID:
+                return
+        if (character_set := self.images[0].get("SpecificCharacterSet")) and character_set != "ISO_IR 6":
+            dataset.SpecificCharacterSet = character_set
+        with atomic_path(path) as partial:
+            dataset.save_as(partial, enforce_file_format=True)
 
 
-def save(dataset: pydicom.Dataset, path: PathLike) -> None:
-    """Write an object atomically."""
-    with atomic_path(path) as partial:
-        dataset.save_as(partial, enforce_file_format=True)
-
-
-def _completed(original: pydicom.Dataset, source: DicomSource) -> pydicom.Dataset:
+def _completed(header: Header) -> pydicom.Dataset:
+    """A copy with empty values where anonymisers dropped or spoilt what highdicom needs."""
+    dataset = copy.deepcopy(header.dataset)
+    dataset.SOPClassUID = sop_class_of(header)
     for keyword in ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID"):
-        if not original.get(keyword):
-            raise InputError(f"{source.path} has no {keyword}, so no DICOM object can refer to it.")
-    dataset = copy.deepcopy(original)
+        if not dataset.get(keyword):
+            raise InputError(f"The image has no {keyword}, so no DICOM object can refer to it.")
     for keyword, form in _MAY_BE_EMPTY.items():
         if not re.fullmatch(form, str(dataset.get(keyword) or "")):
             setattr(dataset, keyword, "")
     return dataset
 
 
-def write_structured_report(source: DicomSource, marks: pd.DataFrame, path: PathLike) -> None:
+def write_structured_report(source: DicomSource, findings: Findings, path: PathLike) -> None:
     """Write a measurement group for each mark, on its slice of best focus, and a summary that also covers no marks.
 
     The root is put together here because highdicom's own refuses an empty list, and images without ImagerPixelSpacing.
     """
-    references = References(source)
+    writer = _Writer(source, findings)
     device = sr.DeviceObserverIdentifyingAttributes(generate_uid(entropy_srcs=["monai_dbt", __version__]), "monai_dbt")
     images = [
         sr.ImageContentItem(
             Code("260753009", "SCT", "Source"), image.SOPClassUID, image.SOPInstanceUID, relationship_type="CONTAINS"
         )
-        for image in references.images
+        for image in writer.images
     ]
-    groups = [_group(references, mark, number)[0] for number, mark in enumerate(marks.to_dict("records"), start=1)]
+    groups = [_group(writer, mark, number)[0] for number, mark in writer.marks]
     summary = sr.CodeContentItem(_SUMMARY, _WITH_FINDINGS if groups else _WITHOUT_FINDINGS, "CONTAINS")
-    root = sr.ContainerContentItem(Code("126000", "DCM", "Imaging Measurement Report"), False, template_id="1500")
+    remarks = [sr.TextContentItem(_COMMENT, text, "CONTAINS") for text in (f"{NOTICE}.", *findings.remarks)]
+    root = sr.ContainerContentItem(_TITLE if groups else _TITLE_WITHOUT_MARKS, False, template_id="1500")
     content = [
         *sr.LanguageOfContentItemAndDescendants(sr.CodedConcept("en-US", "RFC5646", "English (United States)")),
         *sr.ObservationContext(
@@ -115,23 +156,21 @@ def write_structured_report(source: DicomSource, marks: pd.DataFrame, path: Path
             Code("111028", "DCM", "Image Library"), [_container(Code("126200", "DCM", "Image Library Group"), images)]
         ),
         *([_container(Code("126010", "DCM", "Imaging Measurements"), groups)] if groups else []),
-        _container(Code("C0034375", "UMLS", "Qualitative Evaluations"), [summary]),
+        _container(Code("C0034375", "UMLS", "Qualitative Evaluations"), [summary, *remarks]),
     ]
     root.ContentSequence = sr.ContentSequence(content)
-    save(sr.ComprehensiveSR(references.images, root, is_complete=True, **new_series(9001, "marks")), path)
+    writer.save(sr.ComprehensiveSR(writer.images, root, is_complete=True, **writer.own_series(9001, "marks")), path)
 
 
-def _group(
-    references: References, mark: dict[Any, Any], number: int
-) -> sr.PlanarROIMeasurementsAndQualitativeEvaluations:
-    image, frame = references.frame(mark["slice"])
+def _group(writer: _Writer, mark: dict[Any, Any], number: int) -> sr.PlanarROIMeasurementsAndQualitativeEvaluations:
+    image, frame = writer.frame(mark["slice"])
     shown_on = sr.SourceImageForRegion(image.SOPClassUID, image.SOPInstanceUID, [frame] if frame else None)
     return sr.PlanarROIMeasurementsAndQualitativeEvaluations(
-        tracking_identifier=sr.TrackingIdentifier(generate_uid(), f"Mark {number}"),
-        referenced_region=sr.ImageRegion("POLYLINE", references.outline(mark), shown_on),
+        tracking_identifier=sr.TrackingIdentifier(writer.uid(f"mark {number}"), f"Mark {number}"),
+        referenced_region=sr.ImageRegion("POLYLINE", writer.outline(mark), shown_on),
         finding_type=_MASS,
         algorithm_id=sr.AlgorithmIdentification("monai_dbt", __version__),
-        measurements=[sr.Measurement(_SCORE, float(mark["score"]), _NO_UNITS)],
+        measurements=[sr.Measurement(_SCORE, float(mark["score"]), _SCORE_UNIT)],
     )
 
 
@@ -141,25 +180,27 @@ def _container(name: Code, items: list[Any]) -> sr.ContainerContentItem:
     return container
 
 
-def write_presentation_state(source: DicomSource, marks: pd.DataFrame, path: PathLike) -> None:
+def write_presentation_state(source: DicomSource, findings: Findings, path: PathLike) -> None:
     """Write each mark's box and score on its slice of best focus, and the number of marks on every slice."""
-    references = References(source)
+    writer = _Writer(source, findings)
     layer = pr.GraphicLayer("MARKS", order=1, display_color=_YELLOW)
-    caption = pr.TextObject(f"monai_dbt marks: {len(marks) or 'none'}. {NOTICE}.", "DISPLAY", (0.02, 0.02, 0.98, 0.06))
-    annotations = [
-        _annotation(references, layer, mark, number) for number, mark in enumerate(marks.to_dict("records"), 1)
+    lines = [f"monai_dbt marks: {len(writer.marks) or 'none'}. {NOTICE}.", *findings.remarks]
+    captions = [
+        pr.TextObject(line, "DISPLAY", (0.02, 0.02 + 0.04 * row, 0.98, 0.06 + 0.04 * row))
+        for row, line in enumerate(lines)
     ]
-    annotations.append(pr.GraphicAnnotation(references.images, layer, text_objects=[caption]))
+    annotations = [_annotation(writer, layer, mark, number) for number, mark in writer.marks]
+    annotations.append(pr.GraphicAnnotation(writer.images, layer, text_objects=captions))
     state = pr.GrayscaleSoftcopyPresentationState(
-        references.images,
+        writer.images,
         content_label="MARKS",
         graphic_annotations=annotations,
         graphic_layers=[layer],
         **_grey_scale(source.read(source.shape[0] // 2).slice_windows[0]),
-        **new_series(9002, "boxes"),
+        **writer.own_series(9002, "boxes"),
     )
     state.Laterality = ""  # required to be present; the image's own is not always true
-    save(state, path)
+    writer.save(state, path)
 
 
 def _grey_scale(window: Window) -> dict[str, Any]:
@@ -180,11 +221,9 @@ def _grey_scale(window: Window) -> dict[str, Any]:
     }
 
 
-def _annotation(
-    references: References, layer: pr.GraphicLayer, mark: dict[Any, Any], number: int
-) -> pr.GraphicAnnotation:
-    image, frame = references.frame(mark["slice"])
-    outline = references.outline(mark)
+def _annotation(writer: _Writer, layer: pr.GraphicLayer, mark: dict[Any, Any], number: int) -> pr.GraphicAnnotation:
+    image, frame = writer.frame(mark["slice"])
+    outline = writer.outline(mark)
     return pr.GraphicAnnotation(
         [image],
         layer,

@@ -5,6 +5,7 @@ import pandas as pd
 
 from monai_dbt.core.boxes import boxes_from_table
 from monai_dbt.core.files import PathLike, atomic_path, write_json
+from monai_dbt.io.dicom.source import DicomSource
 from monai_dbt.io.source import VolumeSource
 
 _MARKUPS_SCHEMA = (
@@ -25,8 +26,8 @@ def write_box_mask(source: VolumeSource, marks: pd.DataFrame, path: PathLike) ->
 
 
 def write_markups(source: VolumeSource, marks: pd.DataFrame, path: PathLike) -> None:
-    """Write a 3D Slicer markups file with a locked box for each mark."""
-    affine = _affine(source)
+    """Write a 3D Slicer markups file with a box for each mark, which a reader may move or resize."""
+    affine = viewer_affine(source)
     axes = affine[:3, 2::-1]  # x, y, z
     lengths = np.linalg.norm(axes, axis=0)
     orientation = axes / lengths
@@ -41,13 +42,13 @@ def write_markups(source: VolumeSource, marks: pd.DataFrame, path: PathLike) -> 
                 "name": label,
                 "coordinateSystem": "LPS",
                 "coordinateUnits": "mm",
-                "locked": True,
+                "locked": False,
                 "roiType": "Box",
                 "center": centre,
                 "orientation": orientation.ravel().tolist(),
                 "size": ((high - low)[::-1] * lengths).tolist(),
                 "controlPoints": [{"id": "1", "label": label, "position": centre}],
-                "display": {"selectedColor": [1.0, 0.85, 0.0], "fillVisibility": False, "handlesInteractive": False},
+                "display": {"selectedColor": [1.0, 0.85, 0.0], "fillVisibility": False, "handlesInteractive": True},
             }
         )
     write_json(path, {"@schema": _MARKUPS_SCHEMA, "markups": markups})
@@ -57,16 +58,27 @@ def write_nifti(source: VolumeSource, array: np.ndarray, path: PathLike) -> None
     """Write a (Z, Y, X) array so that viewers lay it over the source."""
     import nibabel
 
-    image = nibabel.Nifti1Image(array.T, np.diag([-1, -1, 1, 1]) @ _affine(source)[:, [2, 1, 0, 3]])
+    image = nibabel.Nifti1Image(array.T, np.diag([-1, -1, 1, 1]) @ viewer_affine(source)[:, [2, 1, 0, 3]])
     image.header.set_xyzt_units("mm")
     with atomic_path(path) as partial:
         nibabel.save(image, partial)
 
 
-def _affine(source: VolumeSource) -> np.ndarray:
-    if source.affine is not None:
-        return source.affine
-    return np.diag([*source.spacing[::-1], 1])[:, [2, 1, 0, 3]]
+def viewer_affine(source: VolumeSource) -> np.ndarray:
+    """The map from (slice, row, column, 1) to the patient space in which ITK, and so 3D Slicer, lays the image.
+
+    Where the pixels of a DICOM volume shrink from frame to frame, ITK stacks the first frame's grid straight up.
+    """
+    if source.affine is None:
+        return np.diag([*source.spacing[::-1], 1])[:, [2, 1, 0, 3]]
+    affine = source.affine.copy()
+    if isinstance(source, DicomSource):
+        header, frame = source.frames[0]
+        if len(spacing := header.numbers("PixelMeasuresSequence", "PixelSpacing", frame)) == 2 and min(spacing) > 0:
+            affine[:3, 1:3] *= spacing / np.linalg.norm(affine[:3, 1:3], axis=0)
+        normal = np.cross(affine[:3, 1], affine[:3, 2])
+        affine[:3, 0] = normal * (affine[:3, 0] @ normal) / (normal @ normal)
+    return affine
 
 
 def _corners(marks: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:

@@ -1,20 +1,39 @@
-"""A results folder: ``marks.csv``, ``cases.csv`` and ``about.json``."""
+"""A results folder: ``marks.csv``, ``cases.csv`` and ``about.json``. What it held before is never lost."""
 
 import json
+import logging
+import shutil
+import time
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from monai_dbt.core.errors import InputError, raise_problems, reading
-from monai_dbt.core.files import PathLike, write_json
+from monai_dbt.core.files import PathLike, file_name, write_json
 from monai_dbt.core.results import EXAM_COLUMNS, MARK_COLUMNS, STATUS_COLUMNS, Results
 from monai_dbt.io.folders.dataset import BOX_COLUMNS, flag_rows
 from monai_dbt.io.folders.tables import ColumnType, read_table, write_table
 
-FORMAT_VERSION = 1
+logger = logging.getLogger(__name__)
 
+FORMAT_VERSION = 1
+VIEWER_FILES = {
+    "sr": "report.dcm",
+    "gsps": "presentation.dcm",
+    "slicer": "marks.mrk.json",
+    "nifti": "mask.nii.gz",
+    "png": "slice-[0-9][0-9][0-9]*.png",
+}
+VIEWER_IMAGE = "image.nii.gz"
+_TABLES = ("about.json", "marks.csv", "cases.csv")
 _DERIVED = ("metrics.json", "froc.csv", "report.html")
+OWN_NAMES = (*_TABLES, *_DERIVED, "viewer", "earlier")
+_NOT_OF_THE_MODEL = ("version", "input_keys", "data", "split", "fold", "notes")
+_SAME_WITHIN = {"x": 0.1, "y": 0.1, "width": 0.1, "height": 0.1, "slice": 0, "z": 0, "depth": 0, "score": 1e-3}
 _SIZES: dict[str, ColumnType] = dict.fromkeys(("slices", "rows", "columns"), "integer")
 _FACTS: dict[str, ColumnType] = {
     **dict.fromkeys(("reason", *EXAM_COLUMNS, "pixel_source", "slice_source", "image_key"), "text"),
@@ -24,7 +43,12 @@ _FACTS: dict[str, ColumnType] = {
 
 
 def read_results(folder: PathLike) -> Results:
-    """Read and check a results folder. Other detectors' marks need no ``z``, ``depth`` or ``about.json``."""
+    """Read and check a results folder. Another detector's results need no ``z``, ``depth`` or ``about.json``.
+
+    Example:
+        >>> list(read_results("results").marks.columns[:6])
+        ['case', 'x', 'y', 'width', 'height', 'slice']
+    """
     folder = Path(folder)
     for name in ("marks.csv", "cases.csv"):
         if not (folder / name).is_file():
@@ -59,28 +83,160 @@ def read_results(folder: PathLike) -> Results:
 
 
 def write_results(results: Results, folder: PathLike) -> None:
-    """Write a results folder. ``cases.csv`` goes first and comes back last, so a half-written one is never read.
+    """Write a results folder. An interrupted write never reads as whole, and loses nothing.
 
-    The scores and the report of marks that are replaced go with them.
+    If the folder holds marks that the new results do not repeat, the old results are first copied to ``earlier/``.
+    Scores, a report and files for viewers that are no longer true go there with them.
+
+    Example:
+        >>> write_results(read_results("results"), "copy-of-results")
     """
     folder = Path(folder)
     require_results_folder(folder)
-    replaced = ("cases.csv", *_DERIVED) if (folder / "marks.csv").exists() else ()
-    for name in replaced:
-        (folder / name).unlink(missing_ok=True)
-    write_json(folder / "about.json", {"format_version": FORMAT_VERSION, **results.about})
-    write_table(_columns_first(results.marks, MARK_COLUMNS), folder / "marks.csv")
-    cases = _columns_first(results.cases, STATUS_COLUMNS)
-    write_table(cases.astype(dict.fromkeys(_SIZES, "Int64")), folder / "cases.csv")
+    _finish_writing(folder)
+    partial = folder / ".partial-results"
+    try:
+        write_json(partial / "about.json", {"format_version": FORMAT_VERSION, **results.about})
+        write_table(_columns_first(results.marks, MARK_COLUMNS), partial / "marks.csv")
+        cases = _columns_first(results.cases, STATUS_COLUMNS)
+        write_table(cases.astype(dict.fromkeys(_SIZES, "Int64")), partial / "cases.csv")
+        if (folder / "marks.csv").exists():
+            _keep_earlier(results, folder)
+        partial.rename(folder / ".next")
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    _finish_writing(folder)
 
 
 def require_results_folder(folder: PathLike) -> None:
-    """Refuse a folder where results would overwrite a dataset's ``cases.csv``."""
-    table = Path(folder) / "cases.csv"
-    if not table.exists():
-        return
-    if not table.with_name("marks.csv").exists() or "image" in read_table(table, optional={"image": "text"}):
+    """Raise ``InputError`` for a folder where results would overwrite a dataset's ``cases.csv``.
+
+    Example:
+        >>> require_results_folder("results")
+    """
+    if holds_dataset(Path(folder)):
         raise InputError(f"{folder} holds a cases.csv that is not one of results. Choose another output folder.")
+
+
+def holds_dataset(folder: Path) -> bool:
+    """Whether a folder has a ``cases.csv`` that is not merely that of results."""
+    table = folder / "cases.csv"
+    return table.is_file() and (
+        not table.with_name("marks.csv").exists() or "image" in read_table(table, optional={"image": "text"})
+    )
+
+
+def earlier_results(folder: Path) -> Results | None:
+    """What a folder holds before it is written to, if that can be read. Only the folder's writer may call this."""
+    _finish_writing(folder)
+    with suppress(InputError):
+        return read_results(folder)
+    return None
+
+
+def continued(results: Results, earlier: Results) -> Results:
+    """New results as the continuation of a model's earlier ones.
+
+    A case whose marks differ only by rounding keeps the earlier numbers, and so its DICOM objects. A case that has
+    left a searched folder (``input_keys`` of ``about``) keeps its row and its marks.
+    """
+    if not _same_model(results, earlier):
+        return results
+    same, done = _unchanged(results, earlier), earlier.cases[earlier.cases["status"] == "ok"]
+    gone = done[~done["case"].isin(results.cases["case"])]
+    if not set(results.about.get("input_keys", ())) & set(earlier.about.get("input_keys", ())):
+        gone = gone[:0]
+    if len(gone):
+        logger.info(f"{len(gone):,} earlier cases are no longer in the input. They stay in the results.")
+    marks = results.marks.reset_index(drop=True).astype({name: float for name, by in _SAME_WITHIN.items() if by})
+    if len(pairs := _paired(marks, earlier.marks).loc[lambda table: table["case"].isin(same)]):
+        for name in (name for name, by in _SAME_WITHIN.items() if by):
+            marks.loc[pairs["row"].astype(int), name] = pairs[f"{name}_earlier"].to_numpy(float)
+    marks, cases = (
+        _stacked(marks, earlier.marks[earlier.marks["case"].isin(gone["case"])]),
+        _stacked(results.cases, gone),
+    )
+    return Results(marks, cases, results.about)
+
+
+def viewer_files(folder: Path, formats: Iterable[str] = VIEWER_FILES) -> list[Path]:
+    """The files of these formats in one case's folder for viewers."""
+    return [path for name in formats for path in sorted(folder.glob(VIEWER_FILES[name]))]
+
+
+def new_earlier_folder(folder: Path) -> Path:
+    """Make an empty folder under ``earlier/``, named after the present moment."""
+    stamp, earlier = time.strftime("%Y-%m-%d_%H%M%S"), folder / "earlier"
+    target = earlier / f"{stamp}_{len(list(earlier.glob(f'{stamp}*'))) + 1}"
+    target.mkdir(parents=True)
+    return target
+
+
+def _finish_writing(folder: Path) -> None:
+    """Move whole new tables into place. ``cases.csv`` goes first and comes back last, so no mixture is ever read."""
+    if (folder / ".next/cases.csv").exists():
+        (folder / "cases.csv").unlink(missing_ok=True)
+        for name in _TABLES:
+            with suppress(FileNotFoundError):
+                (folder / ".next" / name).replace(folder / name)
+    shutil.rmtree(folder / ".next", ignore_errors=True)
+
+
+def _keep_earlier(results: Results, folder: Path) -> None:
+    earlier, same = earlier_results(folder), set()
+    if earlier is not None:
+        same = _unchanged(results, earlier) if _same_model(results, earlier) else same
+        before, after = (set(zip(each.cases["case"], each.cases["status"], strict=True)) for each in (earlier, results))
+        if same == {case for case, status in before if status == "ok"}:
+            if before == after:
+                return
+            if not (folder / "metrics.json").exists():  # The new results hold all that the old ones did.
+                (folder / "report.html").unlink(missing_ok=True)
+                return
+    target, current = new_earlier_folder(folder), set(map(file_name, same))
+    for name in _TABLES:
+        with suppress(FileNotFoundError):
+            shutil.copy2(folder / name, target)
+    stale = [each for each in folder.glob("viewer/*") if each.name not in current]
+    shown = [path for each in stale for path in (*viewer_files(each), each / VIEWER_IMAGE)]
+    for path in (*(folder / name for name in _DERIVED), *shown):
+        if path.exists():
+            (moved := target / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(path, moved)
+    for each in stale:
+        with suppress(OSError):  # It stays if it holds files of the user's.
+            each.rmdir()
+    logger.info(f"{folder} held other results. They are now in {target}.")
+
+
+def _same_model(*both: Results) -> bool:
+    one, other = ({name: each.about[name] for name in each.about if name not in _NOT_OF_THE_MODEL} for each in both)
+    return json.loads(json.dumps(one)) == json.loads(json.dumps(other))
+
+
+def _unchanged(results: Results, earlier: Results) -> set[str]:
+    """The cases that succeeded both times, on the same image and with the same marks."""
+    new, old = (each.cases[each.cases["status"] == "ok"] for each in (results, earlier))
+    cases = pd.merge(*(each.reindex(columns=["case", "image_key"]).astype(object) for each in (new, old)), on="case")
+    other_image = cases["image_key_y"].notna() & (cases["image_key_x"] != cases["image_key_y"])
+    pairs = _paired(results.marks, earlier.marks)
+    alike = np.all([(pairs[name] - pairs[f"{name}_earlier"]).abs() <= by for name, by in _SAME_WITHIN.items()], axis=0)
+    return set(cases["case"][~other_image]) - set(pairs["case"][~alike])
+
+
+def _paired(marks: pd.DataFrame, earlier: pd.DataFrame) -> pd.DataFrame:
+    """Each case's first mark beside its earlier first, and so on. ``row`` is the position among ``marks``."""
+    new, old = (
+        each.reindex(columns=list(_SAME_WITHIN))
+        .astype(float)
+        .assign(case=each["case"].astype(object), place=each.groupby("case").cumcount(), row=range(len(each)))
+        for each in (marks.reset_index(drop=True), earlier)
+    )
+    return new.merge(old, "outer", ["case", "place"], suffixes=("", "_earlier"))
+
+
+def _stacked(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+    return pd.concat([each for each in (first, second) if len(each)] or [first], ignore_index=True)
 
 
 def _read_about(path: Path) -> dict[str, Any]:

@@ -130,6 +130,17 @@ def test_new_marks_never_stand_beside_the_scores_of_old_ones(tiny_run, images, t
     out = shutil.copytree(tiny_run / "eval", tmp_path / "results")
     assert main(["predict", str(tiny_run), str(images / "a.dcm"), "--out", str(out)]) == 0
     assert not (out / "metrics.json").exists() and not (out / "report.html").exists()
-    for extra in (["--write", "slicer"], []):
-        assert main(["predict", str(tiny_run), str(images / "a.dcm"), "--out", str(out), *extra]) == 0
-        assert any(path.is_file() for path in out.glob("viewer/*/*")) == bool(extra)
+    (earlier,) = out.glob("earlier/*")
+    for name in ("marks.csv", "metrics.json", "report.html"):
+        assert (earlier / name).read_bytes() == (tiny_run / "eval" / name).read_bytes()
+
+
+def test_spacing_can_be_given_and_its_source_is_shown(tiny_run, images, tmp_path, capsys):
+    volume = read_volume(images / "a.dcm")
+    np.save(tmp_path / "a.npy", volume.array)
+    command = ["predict", str(tiny_run), str(tmp_path / "a.npy"), "--out", str(tmp_path / "results")]
+    assert main([*command, "--pixel-mm", "0.8", "--slice-mm", "2"]) == 0
+    row = io.read_results(tmp_path / "results").cases.iloc[0]
+    assert row[["pixel_mm", "slice_mm", "pixel_source", "slice_source"]].tolist() == [0.8, 2, "supplied", "supplied"]
+    said = capsys.readouterr().out
+    assert "Pixel size of 1: 0.8 mm, as given" in said and "trained only on simulated images" in said

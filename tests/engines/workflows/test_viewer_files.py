@@ -184,7 +184,7 @@ def test_a_round_trip_through_orthanc_keeps_one_study_and_every_byte(simulated, 
 OBLIQUE = np.array([[0, 0.06, 0.4, 7], [-0.2, 0, 0, -3], [0, -0.08, 0.3, 11], [0, 0, 0, 1]])
 
 
-@pytest.mark.parametrize("form", ["nii", "series", "bcs-dbt"])
+@pytest.mark.parametrize("form", ["nii", "series", "bcs-dbt", "shrinking"])
 def test_mask_and_markups_lie_on_the_lesion_in_patient_space(tmp_path, form):
     import itk
 
@@ -195,6 +195,15 @@ def test_mask_and_markups_lie_on_the_lesion_in_patient_space(tmp_path, form):
         nibabel.save(nibabel.Nifti1Image(array.T, OBLIQUE), path)
     elif form == "series":
         files.write_series(path, array[::-1], ImageOrientationPatient=[0, 1, 0, 1, 0, 0])
+    elif form == "shrinking":  # as Hologic's grid, which follows the beam
+        frames = [
+            {
+                "PlanePositionSequence": {"ImagePositionPatient": [0, z / 4, z]},
+                "PixelMeasuresSequence": {"PixelSpacing": [round(0.108 - 0.002 * z, 3)] * 2, "SliceThickness": 1},
+            }
+            for z in range(5)
+        ]
+        path = files.write(tmp_path / "a.dcm", array, per_frame=frames, shared={"PixelMeasuresSequence": None})
     else:
         files.write(path, array, **files.bcs_quirks(5))
     mask, markups, *copy = write_outputs(Case("a", path), MARKS, tmp_path, ["nifti", "slicer"])
@@ -235,10 +244,59 @@ def test_what_cannot_be_written_is_said(tmp_path, caplog):
     np.save(tmp_path / "a.npy", files.noise())
     assert write_outputs(Case("a", tmp_path / "a.npy"), MARKS, tmp_path, ["sr"]) == []
     assert "is not DICOM" in caplog.text
-    with pytest.raises(InputError, match="no output format 'pdf'"):
+    with pytest.raises(InputError, match="Unknown format 'pdf'"):
         write_outputs(Case("a", tmp_path / "a.npy"), MARKS, tmp_path, ["pdf"])
     path = files.write(tmp_path / "a.dcm", None, uid.ExplicitVRLittleEndian, StudyInstanceUID=None)
-    with pytest.raises(InputError, match="has no StudyInstanceUID"):
-        write_outputs(Case("a", path), MARKS, tmp_path, ["sr"])
-    with pytest.raises(InputError, match="cannot be made from its header"):
+    with pytest.raises(InputError, match="^No sr or gsps was written. The image has no StudyInstanceUID"):
+        write_outputs(Case("a", path), MARKS, tmp_path, ["sr", "gsps", "png", "slicer"])
+    assert {path.name for path in (tmp_path / "a").iterdir()} == {"slice-000.png", "slice-004.png", "marks.mrk.json"}
+    with pytest.raises(InputError, match="cannot be made from the image's header"):
         write_outputs(Case("a", files.write(path, SOPClassUID="1.2.3.4")), MARKS, tmp_path, ["sr"])
+
+
+@pytest.mark.parametrize(
+    ("character_set", "name"),
+    [
+        (["", "ISO 2022 IR 87"], "Yamada^Hanako=山田^花子"),
+        (["", "ISO 2022 IR 149"], "Hong^Gilsun=洪^吉順=홍^길순"),
+        ("GB18030", "Wang^Li=王^丽"),
+        ("", "Doe^Jane"),
+        ("ISO_IR 6", "Doe^Jane"),
+    ],
+)
+def test_the_objects_spell_the_name_as_the_image_does(tmp_path, character_set, name):
+    case = Case("a", files.write(tmp_path / "a.dcm", SpecificCharacterSet=character_set, PatientName=name))
+    spelt = pydicom.dcmread(case.image).get_item("PatientName").value
+    for path in write_outputs(case, MARKS, tmp_path, ["sr", "gsps"]):
+        assert spelt in path.read_bytes() and pydicom.dcmread(path).PatientName == name
+
+
+def test_uids_follow_from_the_image_the_marks_and_the_model(tmp_path):
+    one, other = (Case("a", files.write(tmp_path / name)) for name in "12")
+
+    def uids(case=one, marks=MARKS, model="m"):
+        paths = write_outputs(case, marks, tmp_path / uid.generate_uid(), ["sr", "gsps"], {"checksums": [model]})
+        objects = list(map(pydicom.dcmread, paths))
+        marks = [item.UID for item in content(objects[0], "UIDREF")[1:]]
+        return {*marks, *(each.get(f"{kind}InstanceUID") for each in objects for kind in ("SOP", "Series"))}
+
+    assert len(first := uids()) == 6 and uids() == first
+    assert not first & {*uids(other), *uids(marks=MARKS.assign(x=[3, 20])), *uids(model="n")}
+
+
+@pytest.mark.parametrize("score", [0.01, 0.99])
+def test_the_objects_say_what_is_left_out_and_what_the_model_has_seen(tmp_path, score):
+    import highdicom
+
+    about = {"threshold": {"score": score, "per": "slice"}, "trained_on": {"simulated": True, "single_slices": True}}
+    case, count = Case("a", files.write(tmp_path / "a.dcm")), 3 if score < 0.5 else 0
+    report, state = write_outputs(case, pd.concat([MARKS] * 20), tmp_path, ["sr", "gsps"], about)
+    for path in (report, state):
+        for words in ("only on simulated images", "only on single slices", f"Shown are {count} of 40 marks"):
+            assert words.encode() in path.read_bytes()
+        assert pydicom.dcmread(path).SeriesDescription.endswith("trained on simulated images)")
+    groups = highdicom.sr.srread(report).content.get_planar_roi_measurement_groups()
+    assert [group.get_measurements()[0].unit.value for group in groups] == ["{score}"] * count
+    assert (pydicom.dcmread(report).ConceptNameCodeSequence[0].CodeValue == "126000") == bool(count)
+    for path in (report, state):
+        assert "Error" not in program("dciodvfy", path)
