@@ -27,6 +27,7 @@ class Detection:
     Args:
         marks: one row for each mark, with the columns of ``marks.csv`` but without ``case``.
         shape: the stored size of the volume, as (slices, rows, columns).
+        nipple: its (row, column) in stored pixels, if the detector found it while it had the slices at hand.
 
     Example:
         >>> import pandas as pd
@@ -37,6 +38,7 @@ class Detection:
 
     marks: pd.DataFrame
     shape: tuple[int, int, int]
+    nipple: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True, eq=False)

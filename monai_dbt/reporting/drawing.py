@@ -43,7 +43,7 @@ def draw_text(picture: Image.Image, at: tuple[float, float], text: str, colour: 
 def write_marked_slices(
     source: VolumeSource, marks: pd.DataFrame, folder: Path, remarks: Sequence[str] = ()
 ) -> list[Path]:
-    """Write each slice that is a mark's best, at its stored size and with the remarks; without marks, the middle slice."""
+    """Write each slice that is a mark's best, or else the middle one, at its stored size and with the remarks."""
     count, rows, columns = source.shape
     numbered = list(enumerate(marks.to_dict("records"), start=1))
 

@@ -144,6 +144,8 @@ def continued(results: Results, earlier: Results) -> Results:
         return results
     same, done = _unchanged(results, earlier), earlier.cases[earlier.cases["status"] == "ok"]
     gone = done[~done["case"].isin(results.cases["case"])]
+    if "image_key" in gone and "image_key" in results.cases:  # An image with a new id has not left.
+        gone = gone[~gone["image_key"].isin(results.cases["image_key"].dropna())]
     if not set(results.about.get("input_keys", ())) & set(earlier.about.get("input_keys", ())):
         gone = gone[:0]
     if len(gone):

@@ -130,8 +130,9 @@ def test_results_say_what_each_image_is_without_names_or_upper_folders(tmp_path,
         images = ["MULLER_ZOE/a.dcm", "MULLER_ZOE/Müller.dcm", cut, "../absent.dcm"]
         pd.DataFrame({"case": list("abcd"), "image": images}).to_csv(export / "cases.csv", index=False)
     cases = predict(export, tmp_path / "out").cases
-    assert cases.loc[0, ["study", "side", "view", "pixel_source"]].tolist() == ["1.2.3", "left", "cc", "read"]
-    assert cases["source"][0].endswith("/a.dcm") and (cases["status"] == "failed").sum() == 3
+    (done,) = cases[cases["status"] == "ok"].itertuples()
+    assert [done.study, done.side, done.view, done.pixel_source] == ["1.2.3", "left", "cc", "read"]
+    assert done.source.endswith("/a.dcm") and (cases["status"] == "failed").sum() == 3
     text = (caplog.text + b"".join(contents(tmp_path / "out").values()).decode()).lower()
     assert not [word for word in ("müller", "muller", "zoe", "private", "export/", tmp_path.name) if word in text]
 

@@ -43,6 +43,7 @@ def test_the_blend_is_fitted_on_other_patients_only(given, tmp_path):
     marks = pd.concat([hits, hits.assign(x=0, y=0, score=0.1)]).to_numpy().tolist()
     blended = rescore_results(*given, tmp_path, results_of(others.cases["case"], marks))
     assert blended.about["blend"]["weights"]["first_score"] > 0 and blended.marks["score"].between(0, 1).all()
+    assert 0 < blended.about["threshold"]["score"] < 1 and blended.about["trained_on"]["simulated"]
 
 
 def test_the_commands(tiny_featureless, tiny_cohort, tmp_path):
