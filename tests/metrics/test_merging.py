@@ -81,3 +81,36 @@ def test_looks_at_one_slice_are_averaged_and_a_silent_one_votes_zero():
 
 def test_no_boxes_give_an_empty_table():
     assert list(merge_runs(*columns([]), 5)) == list(fuse_in_depth(*columns([]), range(5))) == COLUMNS
+
+
+def profile_of(*masses, slice_mm=1.0, noise=0.0, seed=0):
+    """A box on every slice, whose score falls slowly away from each (depth in mm, score) as echoes do."""
+    depths = np.arange(0, 70, slice_mm)
+    scores = np.max([top / (1 + ((depths - centre) / 12) ** 2) for centre, top in masses], axis=0)
+    scores = scores + np.random.default_rng(seed).normal(0, noise, len(depths))
+    return columns([(10, 10, 30, 30, score, z) for z, score in enumerate(scores.clip(0.05, 1))])
+
+
+@pytest.mark.parametrize("slice_mm", [0.5, 1.0, 2.0])
+@pytest.mark.parametrize(("gap", "second"), [(20, 0.8), (25, 0.85), (30, 0.6), (-20, 0.9)])
+def test_two_masses_above_one_another_are_two_marks(gap, second, slice_mm):
+    found = profile_of((32, 0.85), (32 + gap, second), slice_mm=slice_mm)
+    count = len(found[0])
+    for marks in (
+        fuse_in_depth(*found, range(count), slice_mm, peak_share=0.85),
+        merge_runs(*found, count, slice_mm=slice_mm),
+    ):
+        strong = marks[marks["score"] > 0.3]
+        assert sorted(strong["slice"] * slice_mm) == pytest.approx(sorted([32, 32 + gap]), abs=1.5)
+
+
+def test_a_faint_mass_clear_of_a_strong_one_is_a_mark():
+    rows = [(10, 10, 30, 30, score, z) for score, first in ((0.9, 10), (0.35, 32)) for z in range(first, first + 9)]
+    assert fuse_in_depth(*columns(rows), range(60))["slice"].tolist() == [14, 36]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_one_mass_with_noisy_echoes_stays_one_mark(seed):
+    found = profile_of((35, 0.85), noise=0.08, seed=seed)
+    assert len(merge_runs(*found, 70)) == 1
+    assert (fuse_in_depth(*found, range(70))["score"] > 0.2).sum() == 1
