@@ -24,7 +24,6 @@ from monai_dbt import io
 from monai_dbt.cli.main import main
 from monai_dbt.io.exchange import dbtex
 from monai_dbt.metrics import compare, dbm_test, dbtex_score, evaluate, summarise
-from monai_dbt.metrics.areas import area_estimates
 
 OFFICIAL_SECONDS = 14.0  # the challenge's scorer on the largest table, on two cores
 
@@ -77,13 +76,16 @@ def scale() -> None:
 def coverage(studies: int = 600, samples: int = 500) -> None:
     """Two detectors of all but equal skill, against their figures on a population of 200,000 patients."""
     population = evaluate(*simulate_marks(200_000, seed=0), bootstrap=0)
-    truth = {name: each.value for name, each in (population.estimates() | area_estimates(population)).items()}
+    truth = {name: each.value for name, each in population.bootstrapped().items()}
     rows = []
     for seed in range(1, studies + 1):
         (dataset, first), (_, second) = simulate_marks(100, seed), simulate_marks(100, seed, skill=1.601)
         comparison = compare(dataset, {"first": first, "second": second}, bootstrap=samples, seed=seed)
         large, small = comparison.evaluations["first"], evaluate(*simulate_marks(30, studies + seed), bootstrap=samples)
-        estimates = {"100 patients": large.estimates() | area_estimates(large), "30 patients": small.estimates()}
+        estimates = {
+            "100 patients": {n: f.estimate() for n, f in large.bootstrapped().items()},
+            "30 patients": small.estimates(),
+        }
         row = {
             (size, name): e.low <= truth[name] <= e.high for size in estimates for name, e in estimates[size].items()
         }

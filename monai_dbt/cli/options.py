@@ -16,7 +16,14 @@ def add_training_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--bundle", choices=BUNDLES, default="cunet")
     parser.add_argument("--recipe", metavar="NAME", help="default, paper or compact")
     parser.add_argument("--architecture", metavar="NAME", help="cunet (default), fcos, gfl, retinanet, and more")
-    parser.add_argument("--seed", type=int, metavar="N")
+    seeds = parser.add_mutually_exclusive_group()
+    seeds.add_argument("--seed", type=int, metavar="N")
+    seeds.add_argument(
+        "--seeds", type=_seeds, nargs="+", metavar="0,1,2", help="train with each of these seeds, and tabulate the runs"
+    )
+    parser.add_argument(
+        "--config_file", "--config-file", nargs="+", action="extend", metavar="JSON", help="overlays for train.json"
+    )
     parser.add_argument("--device", metavar="D", help="cpu, cuda or cuda:N (default: CUDA where there is one)")
     parser.add_argument("--max_epochs", "--max-epochs", type=int, metavar="N")
     parser.add_argument("--init_from", "--init-from", metavar="MODEL", help="start from this trained model")
@@ -34,11 +41,24 @@ def training_overrides(args: argparse.Namespace, *names: str) -> dict[str, Any]:
     for key, value in zip(words[::2], words[1::2], strict=True):
         name = key[2:].replace("-", "_")
         values[name] = value if name in _PATHS else DefaultParseValue(value)
+    if args.config_file:
+        lists = [DefaultParseValue(word) if word.startswith("[") else word for word in args.config_file]
+        values["config_file"] = [Path(str(f)) for each in lists for f in (each if isinstance(each, list) else [each])]
+        if absent := [path for path in values["config_file"] if not path.is_file()]:
+            raise InputError(f"The --config_file {absent[0]} does not exist.")
     return values | {name: Path(values[name]) for name in _PATHS if name in values}
 
 
+def seeds_of(args: argparse.Namespace) -> list[int]:
+    """The seeds of ``--seeds``; none if it was not given."""
+    seeds = [seed for each in args.seeds or [] for seed in each]
+    if len(seeds) == 1:
+        raise InputError("--seeds lists two or more seeds, such as 0,1,2. For one run, give --seed.")
+    return seeds
+
+
 def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add the options."""
+    """Add the options that say how results are scored."""
     group = parser.add_argument_group("scoring")
     group.add_argument(
         "--rule", choices=("centre", "dbtex", "iou"), default="centre", help="when a mark hits (default: centre)"
@@ -61,6 +81,12 @@ def scoring_options(args: argparse.Namespace) -> dict[str, Any]:
     """The options as arguments of ``write_evaluation`` and ``write_comparison``."""
     names = ("rule", "fps", "unit", "volumes", "by", "bootstrap")
     return {name: getattr(args, name) for name in names} | {"seed": args.bootstrap_seed}
+
+
+def _seeds(text: str) -> list[int]:
+    if not all(word.strip().isdecimal() for word in text.strip(",").split(",")):
+        raise argparse.ArgumentTypeError(f"expected whole numbers such as 0,1,2, got {text!r}")
+    return [int(word) for word in text.strip(",").split(",")]
 
 
 def _rates(text: str) -> list[float]:

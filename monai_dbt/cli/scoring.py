@@ -14,13 +14,21 @@ def _evaluate_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, metavar="DIR", help="where to write (default: the results folder)")
     parser.add_argument("--split", help="score this split (default: the splits or folds that the results cover)")
     parser.add_argument("--model", type=Path, help="the model that made the marks, to add its heat maps to the report")
-    parser.add_argument("--pictures", type=int, default=12, metavar="N", help="pictures per gallery (default: 12)")
+    parser.add_argument("--trust-code", action="store_true", help="let --model import the code that it names")
+    parser.add_argument(
+        "--pictures",
+        type=int,
+        default=12,
+        metavar="N",
+        help="hits, misses and false marks to show as stacks (default: 12)",
+    )
     add_scoring_arguments(parser)
 
 
 def _evaluate(args: argparse.Namespace) -> int:
     """Score results against a dataset, and write metrics.json and report.html.
 
+    Patients that the model was trained on are left out, unless --split is train.
     The status is 1 when cases failed or are missing from the results; their lesions count as missed.
     """
     import monai_dbt
@@ -30,7 +38,8 @@ def _evaluate(args: argparse.Namespace) -> int:
     dataset = monai_dbt.io.read_dataset(args.dataset)
     results = monai_dbt.io.read_results(args.results)
     out = args.out or args.results
-    detector = monai_dbt.load_detector(args.model) if args.model else None
+    trust = {"trust_code": True} if args.trust_code else {}
+    detector = monai_dbt.load_detector(args.model, **trust) if args.model else None
     evaluation = write_evaluation(
         dataset, results, out, detector=detector, pictures=args.pictures, split=args.split, **scoring_options(args)
     )
@@ -41,7 +50,19 @@ def _evaluate(args: argparse.Namespace) -> int:
 def _compare_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dataset", type=Path, metavar="DATASET", help="folder with cases.csv and lesions.csv")
     parser.add_argument(
-        "results", type=Path, nargs="+", metavar="RESULTS", help="results folders; the first is the reference"
+        "results",
+        type=Path,
+        nargs="*",
+        metavar="RESULTS",
+        help="results, run or study folders; the first is the reference",
+    )
+    parser.add_argument(
+        "--method",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar=("NAME", "RESULTS"),
+        help="a method's name and the folders of its runs, such as seeds; give it once for each method",
     )
     parser.add_argument("--out", type=Path, default="comparison", metavar="DIR", help="default: comparison")
     parser.add_argument("--names", nargs="+", metavar="NAME", help="a name for each (default: from their paths)")
@@ -50,22 +71,30 @@ def _compare_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _compare(args: argparse.Namespace) -> int:
-    """Compare two or more results on the same cases, with paired tests against the first.
+    """Compare two or more methods on the same cases, with paired tests against the first.
 
     Writes the table as CSV, Markdown and LaTeX, the curves as PDF, every figure as JSON, and an HTML report.
     """
-    from monai_dbt.engines.workflows.compare import write_comparison
-    from monai_dbt.io import read_dataset, read_results
+    from monai_dbt.engines.workflows.compare import read_runs, write_comparison
+    from monai_dbt.io import read_dataset
+    from monai_dbt.reporting.tables import verdict
 
     names = args.names or _names(args.results)
     if not len(names) == len(set(names)) == len(args.results):
         raise InputError(f"--names needs {len(args.results)} different names, one for each of the results.")
-    dataset = read_dataset(args.dataset)
-    results = {name: read_results(path) for name, path in zip(names, args.results, strict=True)}
+    folders = {name: [path] for name, path in zip(names, args.results, strict=True)}
+    for name, *paths in args.method:
+        if not paths or name in folders or Path(name, "marks.csv").exists():
+            raise InputError(f"--method takes a new name and then its results folders, but has {[name, *paths]}.")
+        folders[name] = [Path(path) for path in paths]
+    dataset, results = read_dataset(args.dataset), {name: read_runs(paths) for name, paths in folders.items()}
     comparison = write_comparison(dataset, results, args.out, split=args.split, **scoring_options(args))
-    print((args.out / "comparison.md").read_text(encoding="utf-8"))
+    print(f"{verdict(comparison)}\n\n{(args.out / 'comparison.md').read_text(encoding='utf-8')}")
+    summary = json.loads((args.out / "comparison.json").read_bytes())
+    for note in summary["notes"] + (next(iter(summary["results"].values()))["pathology"] or {}).get("notes", []):
+        print(f"Note: {note}")
     print(f"Report: {args.out / 'comparison.html'}")
-    return int(not all(each.matches.scored.all() for each in comparison.evaluations.values()))
+    return int(not all(run.matches.scored.all() for runs in comparison.runs.values() for run in runs))
 
 
 def _names(paths: list[Path]) -> list[str]:

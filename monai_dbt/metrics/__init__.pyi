@@ -10,6 +10,7 @@ from .dbm import dbm_test as dbm_test
 from .dbtex import dbtex_score as dbtex_score
 from .evaluation import Evaluation as Evaluation
 from .evaluation import evaluate as evaluate
+from .exams import exam_scores as exam_scores
 from .groups import subgroups as subgroups
 from .hit_rules import assign_marks as assign_marks
 from .information import decision_index as decision_index

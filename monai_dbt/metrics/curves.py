@@ -1,12 +1,12 @@
 """FROC and ROC curves, on plain arrays. Labels are true or 1 for positives, and ties count half."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from monai_dbt.core.errors import InputError
-from monai_dbt.metrics.intervals import blocks
+from monai_dbt.metrics.intervals import Bootstrapped, blocks
 
 HIGH_SENSITIVITY = 0.9
 
@@ -117,7 +117,17 @@ def count_kept(scores: np.ndarray, thresholds: ArrayLike) -> np.ndarray:
 
 
 def roc_curve(labels: ArrayLike, scores: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """The false-positive and true-positive fractions at the curve's corners, from (0, 0) to (1, 1)."""
+    """Compute the false-positive and true-positive fractions at the corners of the ROC curve, from (0, 0) to (1, 1).
+
+    Args:
+        labels: 1 or true for each positive, and 0 or false for each negative.
+        scores: a score for each, where higher means more likely positive.
+
+    Example:
+        >>> false, true = roc_curve([0, 1], [0.2, 0.9])
+        >>> false.tolist(), true.tolist()
+        ([0.0, 0.0, 0.0, 1.0], [0.0, 0.0, 1.0, 1.0])
+    """
     labels, scores = np.asarray(labels), np.asarray(scores, np.float64)
     if labels.shape != scores.shape:
         raise InputError(f"Labels of shape {labels.shape} do not match scores of shape {scores.shape}.")
@@ -135,13 +145,44 @@ def area_above(false: np.ndarray, found: np.ndarray, min_sensitivity: float = 0.
     return mean_height(found / found[-1], 1 - false / false[-1], min_sensitivity, 1.0)
 
 
+def bootstrap_areas(
+    stairs: Staircase,
+    positive_patient: np.ndarray,
+    negative_patient: np.ndarray,
+    draws: np.ndarray,
+    limits: Sequence[float] = (0.0,),
+) -> list[Bootstrapped]:
+    """The ``area_above`` each of the limits, and its value in each draw of patients."""
+    drawn = np.full((len(draws), len(limits)), np.nan)
+    for row, (false, found) in zip(drawn, stairs.resampled(positive_patient, negative_patient, draws), strict=True):
+        if false[-1]:  # where negatives belong to positive patients, a draw may hold none
+            row[:] = [area_above(false, found, limit) for limit in limits]
+    patients = min(len(np.unique(positive_patient)), len(np.unique(negative_patient)))
+    return [
+        Bootstrapped(area_above(stairs.false, stairs.found, limit), samples, patients)
+        for limit, samples in zip(limits, drawn.T, strict=True)
+    ]
+
+
 def roc_area(labels: ArrayLike, scores: ArrayLike) -> float:
-    """The area under the ROC curve (Wilcoxon's statistic)."""
+    """Compute the area under the ROC curve: the chance that a positive scores above a negative, with ties as half.
+
+    Example:
+        >>> roc_area([0, 0, 1, 1], [0.1, 0.6, 0.5, 0.9])
+        0.75
+    """
     return area_above(*roc_curve(labels, scores))
 
 
 def partial_roc_area(labels: ArrayLike, scores: ArrayLike, min_sensitivity: float = HIGH_SENSITIVITY) -> float:
-    """The area above ``min_sensitivity``, over the most it could be: 1 is perfect, and guessing gives 0.05 at 90%."""
+    """Compute the part of the ROC area that lies above ``min_sensitivity``, as a share of the most it could be.
+
+    A perfect score gives 1, and guessing gives 0.05 at the default of 90%.
+
+    Example:
+        >>> round(partial_roc_area([0, 0, 1, 1], [0.1, 0.6, 0.5, 0.9]), 3)
+        0.5
+    """
     if not 0 <= min_sensitivity < 1:
         raise InputError(f"min_sensitivity must be at least 0 and below 1, not {min_sensitivity}.")
     return area_above(*roc_curve(labels, scores), min_sensitivity)

@@ -10,10 +10,23 @@ from monai_dbt.core.errors import InputError
 from monai_dbt.metrics.intervals import TAIL
 from monai_dbt.metrics.jafroc import ratings_of
 
+_ROUNDING = 1e-20  # A mean square below this is the noise of arithmetic.
+
 
 @dataclass(frozen=True, eq=False)
 class DbmResult:
-    """The F test that all modalities are equal, and each pair's difference."""
+    """The F test that all modalities are equal, and each pair's difference. ``dbm_test`` makes it.
+
+    Where the cases show no variation at all, as a handful may, there is nothing to test against. ``f``, ``p`` and the
+    intervals are then NaN, except that modalities with equal figures have a ``p`` of 1.
+
+    Example:
+        >>> import pandas as pd
+        >>> truth = pd.DataFrame({"case": [1, 2, 3, 4], "lesion": [0, 0, 1, 1]})
+        >>> marks = pd.DataFrame({"modality": ["DBT", "DBT", "2D"], "case": [3, 4, 3], "lesion": 1, "rating": 5})
+        >>> dbm_test(marks, truth).means.to_dict()
+        {'DBT': 1.0, '2D': 0.75}
+    """
 
     figures: pd.DataFrame  #: a row per modality, a column per reader
     intervals: pd.DataFrame  #: a row per modality: the ``low`` and ``high`` end of its mean's 95% interval
@@ -39,6 +52,13 @@ def dbm_test(marks: pd.DataFrame, truth: pd.DataFrame, figure: str = "wafroc") -
         marks: ``modality, reader, case, lesion, rating``. Make ``modality`` categorical to include one without marks.
         truth: ``case, lesion`` and optionally ``weight, patient``; see ``metrics.jafroc``.
         figure: ``wafroc``, ``afroc``, ``wafroc1``, ``afroc1`` or ``roc``.
+
+    Example:
+        >>> import pandas as pd
+        >>> truth = pd.DataFrame({"case": [1, 2, 3, 4], "lesion": [0, 0, 1, 1]})
+        >>> marks = pd.DataFrame({"modality": ["DBT", "DBT", "2D"], "case": [3, 4, 3], "lesion": 1, "rating": 5})
+        >>> dbm_test(marks, truth).p > 0.05
+        True
     """
     from scipy.special import fdtrc, stdtr, stdtrit
 
@@ -68,7 +88,7 @@ def dbm_test(marks: pd.DataFrame, truth: pd.DataFrame, figure: str = "wafroc") -
     rows = []
     for (first, one), (second, other) in combinations(zip(modalities, means, strict=True), 2):
         change = one - other
-        p = 2 * stdtr(error_df, -_ratio(abs(change), standard_error))
+        p = 2 * stdtr(error_df, -np.sqrt(_ratio(change**2, standard_error**2)))
         rows.append((first, second, change, standard_error, change - margin, change + margin, p))
     own_error, own_df = np.array([_error_term(one[None], ()) for one in values]).T
     own_margin = stdtrit(own_df, 1 - TAIL) * np.sqrt(own_error / per_modality)
@@ -85,11 +105,12 @@ def dbm_test(marks: pd.DataFrame, truth: pd.DataFrame, figure: str = "wafroc") -
 def _error_term(values: np.ndarray, effect: tuple[int, ...]) -> tuple[float, float]:
     """The error's mean square and degrees of freedom, for the modality effect ``(0,)`` or for the mean ``()``."""
     by_case, case_df = _interaction(values, (*effect, 2))
-    if values.shape[1] == 1:
-        return by_case, case_df
-    by_reader, reader_df = _interaction(values, (*effect, 1))
-    error = by_reader + max(by_case - _interaction(values, (*effect, 1, 2))[0], 0)
-    return error, (error / by_reader) ** 2 * reader_df if by_reader else case_df
+    error, df = by_case, case_df
+    if values.shape[1] > 1:
+        by_reader, reader_df = _interaction(values, (*effect, 1))
+        error = by_reader + max(by_case - _interaction(values, (*effect, 1, 2))[0], 0)
+        df = (error / by_reader) ** 2 * reader_df if by_reader > _ROUNDING else case_df
+    return error if error > _ROUNDING else np.nan, df
 
 
 def _interaction(values: np.ndarray, axes: tuple[int, ...]) -> tuple[float, float]:
@@ -103,6 +124,4 @@ def _interaction(values: np.ndarray, axes: tuple[int, ...]) -> tuple[float, floa
 
 def _ratio(effect: float, error: float) -> float:
     """``effect / error``; identical modalities have neither, and give 0."""
-    if effect < 1e-20:
-        return 0.0
-    return float(effect / error) if error else np.inf
+    return 0.0 if effect < _ROUNDING else float(effect / error)

@@ -9,7 +9,8 @@ from monai_dbt.core.errors import InputError
 from monai_dbt.metrics.curves import FrocCurve
 from monai_dbt.metrics.evaluation import VOLUME_FPS
 from monai_dbt.metrics.hit_rules import assign_marks
-from monai_dbt.metrics.matching import highest, name_some, require_finite
+from monai_dbt.metrics.matching import highest
+from monai_dbt.metrics.scope import name_some, require_finite, require_pixels
 
 logger = logging.getLogger(__name__)
 
@@ -17,11 +18,24 @@ _BOX = {"X": "x", "Y": "y", "Width": "width", "Height": "height"}
 
 
 def dbtex_score(labels: pd.DataFrame, boxes: pd.DataFrame, predictions: pd.DataFrame) -> dict[str, float]:
-    """The official keys and values, from the challenge's three tables.
+    """Score a submission to the DBTex challenge, and return the official keys and values.
 
     Unlike ``evaluate``, this interpolates between the scores of hits only (repeated hits included) and the two ends,
     which raises sensitivity a little where hits are few. A volume is its ``StudyUID`` and ``View``, compared exactly.
     Predictions for volumes that the labels lack count as false positives, as they do officially, with a warning.
+
+    Args:
+        labels: the collection's labels table, with a row for each volume.
+        boxes: its boxes table.
+        predictions: the submission.
+
+    Example:
+        >>> import pandas as pd
+        >>> labels = pd.DataFrame({"StudyUID": ["S1"], "View": "lcc"})
+        >>> box = labels.assign(X=100, Y=200, Width=50, Height=50)
+        >>> score = dbtex_score(labels, box.assign(Slice=20, VolumeSlices=60), box.assign(Z=18, Depth=4, Score=0.9))
+        >>> score["mean_sensitivity_positive"]
+        1.0
     """
     require_finite(boxes, [*_BOX, "Slice", "VolumeSlices"], "boxes")
     require_finite(predictions, [*_BOX, "Z", "Depth", "Score"], "predictions")
@@ -32,6 +46,7 @@ def dbtex_score(labels: pd.DataFrame, boxes: pd.DataFrame, predictions: pd.DataF
     middle = predictions["Z"].astype(float) + predictions["Depth"].astype(float) / 2
     marks = marks.assign(case=_volume_keys(predictions, "predictions"), slice=middle)
     _check_volumes(volumes, lesions["case"], marks["case"])
+    require_pixels(marks, lesions)
 
     slices = boxes["VolumeSlices"].astype(float).groupby(lesions["case"]).transform("first").to_numpy()
     assigned = assign_marks(marks, lesions, slices, "dbtex")

@@ -1,6 +1,6 @@
 """FROC analysis of a detector's results on a dataset, with patient-level intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -8,17 +8,20 @@ from typing import NamedTuple
 import numpy as np
 
 from monai_dbt.core.dataset import Dataset
-from monai_dbt.core.errors import InputError
+from monai_dbt.core.errors import InputError, unknown_name
 from monai_dbt.core.results import Results
 from monai_dbt.metrics.curves import FrocCurve, mean_height
-from monai_dbt.metrics.intervals import Estimate, draw_patients, fraction_estimate, fraction_interval
+from monai_dbt.metrics.intervals import Bootstrapped, Estimate, draw_patients, fraction_estimate, fraction_interval
+from monai_dbt.metrics.jafroc import detector_areas
 from monai_dbt.metrics.matching import Matches, highest, match_results
+from monai_dbt.metrics.pathology import Pathology, cancer_rocs
 
 VOLUME_FPS = (1.0, 2.0, 3.0, 4.0)
 SLICE_FPS = (0.25, 0.5, 1.0, 2.0)
 UNITS = ("lesion", "volume", "breast")
 VOLUME_SETS = ("all", "with-lesions")
 _BAND_POINTS = 101
+_FEW_PATIENTS = 10
 
 
 class FrocSamples(NamedTuple):
@@ -32,23 +35,34 @@ class FrocSamples(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """What ``evaluate`` returns. Figures are computed when first asked for."""
+    """The figures of one detector on one set of cases. ``evaluate`` makes it.
+
+    Each figure is computed when it is first asked for.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> evaluation = evaluate(io.read_dataset("cohort"), io.read_results("results"), bootstrap=100)
+        >>> mean = evaluation.estimates()["mean_sensitivity"]
+        >>> mean.low <= evaluation.mean_sensitivity <= mean.high
+        True
+    """
 
     matches: Matches
     fps: tuple[float, ...]
     draws: np.ndarray  #: (samples, patients): the bootstrap's draws, shared by every figure
     unit: str = "lesion"
     volumes: str = "all"
+    seed: int = 0
+    compared_with: tuple[Results, ...] = ()  #: the ROC curves for cancer keep to what these answered too
 
     def __post_init__(self) -> None:
         if not self.fps or not all(0 <= rate < np.inf for rate in self.fps) or max(self.fps) == 0:
             raise InputError(f"False-positive rates must be finite, not negative and not all 0, but are {self.fps}.")
-        if self.unit not in UNITS or self.volumes not in VOLUME_SETS:
-            raise InputError(
-                f"unit must be one of {UNITS} and volumes one of {VOLUME_SETS}, not {self.unit!r} and {self.volumes!r}."
-            )
-        if self.unit == "breast" and self.matches.breast is None:
-            raise InputError("Scoring per breast needs each case's side: a 'view' such as lcc, or a 'laterality'.")
+        if self.unit not in UNITS:
+            raise unknown_name("unit", self.unit, UNITS)
+        if self.volumes not in VOLUME_SETS:
+            raise unknown_name("set of volumes", self.volumes, VOLUME_SETS)
+        self.matches.units(self.unit)
 
     @property
     def sensitivity(self) -> dict[float, float]:
@@ -96,12 +110,14 @@ class Evaluation:
             notes.append(
                 f"Hits that tie with a false positive's score: {tied:,}. The curve crosses each tie in a straight line."
             )
+        if self.diseased_patients < _FEW_PATIENTS:
+            notes.append(f"These figures rest on few patients with lesions ({self.diseased_patients}), and say little.")
         return notes
 
     def estimates(self) -> dict[str, Estimate]:
         """Sensitivity by rate (``"1"``, ``"0.5"``), ``mean_sensitivity`` and ``partial_area``, with 95% intervals."""
         return {
-            name: fraction_estimate(value, samples, self._diseased_patients)
+            name: fraction_estimate(value, samples, self.diseased_patients)
             for name, (value, samples) in self.figures().items()
         }
 
@@ -114,6 +130,26 @@ class Evaluation:
             "partial_area": (self.partial_area, self.samples.partial_area),
         }
 
+    @cached_property
+    def areas(self) -> dict[str, Bootstrapped]:
+        """The areas that tell cases with lesions from normal ones, with each volume or breast as a case.
+
+        They are ``wafroc``, ``afroc``, and the ``roc_area`` and ``partial_roc_area`` of each case's highest score.
+        Without normal cases they are ``wafroc1`` and ``afroc1``.
+        """
+        return detector_areas(self.matches, self.unit, self.draws)
+
+    @cached_property
+    def pathology(self) -> Pathology | None:
+        """The ROC curves of each breast's and each exam's score for cancer; None if the dataset states no pathology."""
+        return cancer_rocs(self.matches, len(self.draws), self.seed, self.compared_with)
+
+    def bootstrapped(self) -> dict[str, Bootstrapped]:
+        """``figures``, ``areas``, and ``cancer_auc_breast`` and ``cancer_auc_exam`` where there is pathology."""
+        froc = {name: Bootstrapped(*each, self.diseased_patients) for name, each in self.figures().items()}
+        rocs = self.pathology.rocs if self.pathology else {}
+        return froc | self.areas | {f"cancer_auc_{per}": roc.area for per, roc in rocs.items()}
+
     @property
     def band_fps(self) -> np.ndarray:
         """The rates at which ``band`` is given: from 0 to a quarter beyond the highest."""
@@ -123,12 +159,13 @@ class Evaluation:
         """The pointwise 95% interval of the curve at ``band_fps``; None without a bootstrap."""
         if not len(self.draws):
             return None
-        return fraction_interval(self.curve.sensitivity(self.band_fps), self.samples.band, self._diseased_patients)
+        return fraction_interval(self.curve.sensitivity(self.band_fps), self.samples.band, self.diseased_patients)
 
     @cached_property
     def curve(self) -> FrocCurve:
         """The whole curve."""
-        return FrocCurve(self._targets[0], self.matches.scores[self.counted_false], self.case_share.sum().round(9))
+        found = highest(self.matches.lesion_scores, self.lesion_target, len(self.target_case))
+        return FrocCurve(found, self.matches.scores[self.counted_false], self.case_share.sum().round(9))
 
     @cached_property
     def samples(self) -> FrocSamples:
@@ -149,7 +186,7 @@ class Evaluation:
     @cached_property
     def case_share(self) -> np.ndarray:
         """Per case: what it adds to the denominator of the false-positive rate. A breast's views share its 1."""
-        matches, group = self.matches, self._group
+        matches, group = self.matches, self.matches.units(self.unit)
         share = matches.scored / np.bincount(group)[group]
         return share if self.volumes == "all" else share * (np.bincount(group, matches.positive) > 0)[group]
 
@@ -160,28 +197,28 @@ class Evaluation:
 
     @property
     def target_patient(self) -> np.ndarray:
-        """The patient's number for each thing to find: lesion, volume with lesions or breast with lesions."""
-        return self._targets[1]
+        """The patient's number for each target: a lesion, or a volume or breast with lesions, as ``unit`` says."""
+        return self.matches.patient[self.target_case]
 
     @cached_property
-    def _targets(self) -> tuple[np.ndarray, np.ndarray]:
-        scores, case = self.matches.lesion_scores, self.matches.lesion_case
-        if self.unit != "lesion":
-            _, first, target = np.unique(self._group[case], return_index=True, return_inverse=True)
-            scores, case = highest(scores, target, len(first)), case[first]
-        return scores, self.matches.patient[case]
+    def target_case(self) -> np.ndarray:
+        """Per target: the position of its case, or of one of them."""
+        return self.matches.lesion_case[np.unique(self.lesion_target, return_index=True)[1]]
 
-    @property
-    def _group(self) -> np.ndarray:
-        breast = self.matches.breast if self.unit == "breast" else None
-        return np.arange(len(self.matches.cases)) if breast is None else breast
+    @cached_property
+    def lesion_target(self) -> np.ndarray:
+        """Per lesion: the number of the target that it belongs to."""
+        if self.unit == "lesion":
+            return np.arange(len(self.matches.lesions))
+        return np.unique(self.matches.units(self.unit)[self.matches.lesion_case], return_inverse=True)[1]
 
     @property
     def _patient_volumes(self) -> np.ndarray:
         return np.bincount(self.matches.patient, self.case_share)
 
     @cached_property
-    def _diseased_patients(self) -> int:
+    def diseased_patients(self) -> int:
+        """How many patients have a lesion that counts."""
         return len(np.unique(self.target_patient))
 
 
@@ -196,25 +233,40 @@ def evaluate(
     volumes: str = "all",
     split: str | None = None,
     seed: int = 0,
+    training_patients: Collection[str] = (),
 ) -> Evaluation:
-    """Score results against a dataset. Needs neither pixels nor a model.
+    """Score a detector's results against a dataset, by FROC analysis. It needs neither pixels nor a model.
+
+    Patients whom the results flag as ``seen_in_training`` are left out, and the notes say how many.
 
     Args:
-        rule: ``centre``, ``dbtex`` or ``iou``.
+        dataset: the cases and their lesions.
+        results: the marks of any detector.
+        rule: when a mark hits a lesion: ``centre``, ``dbtex`` or ``iou``.
         fps: false-positive rates. None takes 1, 2, 3, 4, or 0.25, 0.5, 1, 2 where every case is one slice.
         bootstrap: how many times to redraw the patients; 0 gives no intervals.
         unit: what is to be found: each ``lesion``, or any lesion of a ``volume`` or of a ``breast``.
         volumes: whose false positives count: ``all``, or those ``with-lesions`` (the DBTex challenge's ranking).
-        split: score this split only. By default, the splits or folds that the results cover.
+        split: score this split only; ``train`` scores the training patients. By default, the splits or folds that
+            the results cover are scored.
+        seed: fixes the draws of patients.
+        training_patients: more patients to treat as seen in training, for results that do not say so themselves.
 
     Raises:
-        InputError: for unknown cases, non-finite marks, or a set without lesions or without any answer.
+        InputError: for unknown cases, marks that are not finite or not in the frame of the lesions, or a set
+            without lesions or without any answer.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> evaluation = evaluate(io.read_dataset("cohort"), io.read_results("results"), fps=[1, 2], bootstrap=0)
+        >>> list(evaluation.sensitivity)
+        [1.0, 2.0]
     """
-    matches = match_results(dataset, results, rule, split)
+    matches = match_results(dataset, results, rule, split, training_patients)
     if fps is None:
         fps = SLICE_FPS if _single_slices(matches) else VOLUME_FPS
     draws = draw_patients(matches.patient, matches.positive, bootstrap, seed)
-    return Evaluation(matches, tuple(sorted({float(rate) for rate in fps})), draws, unit, volumes)
+    return Evaluation(matches, tuple(sorted({float(rate) for rate in fps})), draws, unit, volumes, seed)
 
 
 def _single_slices(matches: Matches) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from monai_dbt.core.errors import InputError
+from monai_dbt.core.errors import InputError, unknown_name
 from monai_dbt.metrics.evaluation import Evaluation
 from monai_dbt.metrics.intervals import blocks, fraction_estimate
 from monai_dbt.metrics.matching import Matches
@@ -14,29 +14,36 @@ MOST_AUTOMATIC_GROUPS, MOST_GROUPS = 8, 200
 _SIZE_EDGES_MM = (0, 10, 20, np.inf)
 _NOT_AUTOMATIC = {
     *("case", "image", "patient", "study", "projections", "labelled", "pixel_mm", "slice_mm", "slices", "rows"),
-    *("columns", "x", "y", "z", "width", "height", "slice", "depth", "ignore", "seed", "size"),
+    *("columns", "x", "y", "z", "width", "height", "slice", "depth", "ignore", "seed", "size", "mass_number"),
 }
 
 
 def subgroups(evaluation: Evaluation, by: Sequence[str] | None = None) -> pd.DataFrame:
-    """A row per subgroup, counted per lesion.
+    """Give the sensitivity within each subgroup, such as small lesions or dense breasts, as a table.
 
-    Every subgroup is read at the thresholds of the whole set, as a deployed detector would be, so the rows of one
-    column average to the overall figure.
+    Every subgroup is read at the thresholds of the whole set, as a deployed detector would be. The evaluation's
+    ``unit`` holds here too: a volume or a breast belongs to every group that one of its lesions belongs to.
 
     Args:
+        evaluation: as ``evaluate`` returns it.
         by: ``size`` (the box's longer side) or columns of either table; write ``cases.NAME`` where both have it.
             Numbers with many values are cut into quartiles. By default: size, and each column that sorts the
             patients into a few groups.
 
     Returns:
-        ``column, group, lesions, patients``, the sensitivity under each rate's name, ``mean_sensitivity, low, high``,
-        and for columns of the cases ``volumes`` and the group's own false-positive rates, ``fps_at_RATE``.
+        ``column, group, lesions, targets, patients``, where targets are counted in the evaluation's unit. Then come
+        the sensitivity under each rate's name and ``mean_sensitivity, low, high``. Columns of the cases also get
+        ``volumes`` and the group's own false-positive rates, ``fps_at_RATE``.
+
+    Example:
+        >>> from monai_dbt import io, metrics
+        >>> evaluation = metrics.evaluate(io.read_dataset("cohort"), io.read_results("results"), bootstrap=0)
+        >>> set(subgroups(evaluation, ["size", "density"])["column"]) == {"size", "density"}
+        True
     """
-    evaluation = evaluation.variant("lesion", evaluation.volumes)
     matches, patient = evaluation.matches, evaluation.target_patient
     corner = np.interp(evaluation.fps, evaluation.curve.fps, np.arange(evaluation.curve.stairs.corners))
-    found = _credit(evaluation, corner)  # (rates, lesions)
+    found = _credit(evaluation, corner)  # (rates, targets)
     kept = matches.scores[evaluation.counted_false] >= np.c_[[evaluation.threshold(rate) for rate in evaluation.fps]]
     false_case = matches.mark_case[evaluation.counted_false]
 
@@ -45,13 +52,15 @@ def subgroups(evaluation: Evaluation, by: Sequence[str] | None = None) -> pd.Dat
         groups, of_cases = _groups(matches, column)
         for code, name in enumerate(groups.categories):
             within = groups.codes == code
-            member = within[matches.lesion_case] if of_cases else within
-            row = {"column": column, "group": name, "lesions": member.sum(), "patients": len(set(patient[member]))}
+            lesions = within[matches.lesion_case] if of_cases else within
+            member = np.bincount(evaluation.lesion_target, lesions) > 0
+            row = {"column": column, "group": name, "lesions": lesions.sum(), "targets": member.sum()}
+            row["patients"] = len(set(patient[member]))
             if member.any():
                 row |= {f"{r:g}": value for r, value in zip(evaluation.fps, found[:, member].mean(1), strict=True)}
             if of_cases:
-                row["volumes"] = volumes = int(evaluation.case_share[within].sum())
-                rates = kept[:, within[false_case]].sum(axis=1) / (volumes or np.nan)
+                row["volumes"] = np.count_nonzero(evaluation.case_share[within])
+                rates = kept[:, within[false_case]].sum(axis=1) / (evaluation.case_share[within].sum() or np.nan)
                 row |= {f"fps_at_{r:g}": value for r, value in zip(evaluation.fps, rates, strict=True)}
             rows.append(row)
             members.append(member)
@@ -59,10 +68,21 @@ def subgroups(evaluation: Evaluation, by: Sequence[str] | None = None) -> pd.Dat
     drawn = _drawn_means(evaluation, np.array(members, np.float32).reshape(len(rows), len(patient)))
     for row, member, samples in zip(rows, members, drawn.T, strict=True):
         if member.any():
-            mean = fraction_estimate(found[:, member].mean(), samples[~np.isnan(samples)], row["patients"])
+            mean = fraction_estimate(found[:, member].mean(), samples, row["patients"])
             row |= {"mean_sensitivity": mean.value, "low": mean.low, "high": mean.high}
     names = [f"{rate:g}" for rate in evaluation.fps]
-    columns = ["column", "group", "lesions", "patients", *names, "mean_sensitivity", "low", "high", "volumes"]
+    columns = [
+        "column",
+        "group",
+        "lesions",
+        "targets",
+        "patients",
+        *names,
+        "mean_sensitivity",
+        "low",
+        "high",
+        "volumes",
+    ]
     return pd.DataFrame(rows, columns=[*columns, *(f"fps_at_{name}" for name in names)]).astype({"volumes": "Int64"})
 
 
@@ -85,8 +105,7 @@ def _groups(matches: Matches, column: str) -> tuple[pd.Categorical, bool]:
     of_cases = column not in matches.lesions
     table, name = (matches.cases, column.removeprefix("cases.")) if of_cases else (matches.lesions, column)
     if name not in table:
-        known = ", ".join(dict.fromkeys(["size", *matches.lesions, *matches.cases]))
-        raise InputError(f"There is no column {column!r} to form subgroups by. Choose from {known}.")
+        raise unknown_name("column for subgroups", column, {"size", *matches.lesions, *matches.cases})
     values = table[name].replace("", np.nan)
     numbers = pd.to_numeric(values, errors="coerce")
     numeric = numbers.count() == values.count() and name not in ("case", "patient", "study")
@@ -121,14 +140,14 @@ def _with_unknown(groups: pd.Categorical) -> pd.Categorical:
 
 
 def _credit(evaluation: Evaluation, corner: np.ndarray) -> np.ndarray:
-    """``(..., lesions)``: 1 for a lesion found by this point of the staircase, a fraction within a tie, else 0."""
+    """``(..., targets)``: 1 for a target found by this point of the staircase, a fraction within a tie, else 0."""
     begins = np.full(len(evaluation.curve.marked), np.inf)
     begins[evaluation.curve.marked] = evaluation.curve.stairs.positive_corner - 1
     return (corner[..., None] - begins).clip(0, 1)
 
 
 def _drawn_means(evaluation: Evaluation, members: np.ndarray) -> np.ndarray:
-    """``(samples, groups)`` mean sensitivities; NaN where a sample holds none of a group's lesions."""
+    """``(samples, groups)`` mean sensitivities; NaN where a sample holds none of a group's targets."""
     means = np.empty((len(evaluation.draws), len(members)))
     for block in blocks(len(means), members.shape[1] * len(evaluation.fps)):
         times = evaluation.draws[block][:, evaluation.target_patient].astype(np.float32)

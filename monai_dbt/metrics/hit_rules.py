@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from monai_dbt.core.boxes import box_iou, boxes_from_table
-from monai_dbt.core.errors import InputError
+from monai_dbt.core.errors import InputError, unknown_name
 
 MIN_IOU = 0.3
 DBTEX_RADIUS = 100.0
@@ -31,7 +31,7 @@ def paired_iou(marks: pd.DataFrame, lesions: pd.DataFrame) -> np.ndarray:
 
 
 def assign_marks(marks: pd.DataFrame, lesions: pd.DataFrame, slices: np.ndarray, rule: str = "centre") -> np.ndarray:
-    """The position in ``lesions`` of the lesion that each mark hits, or -1.
+    """Find the lesion that each mark hits, and return its position in ``lesions``, or -1 for a false mark.
 
     A mark hits one lesion at most: one that counts before one with ``ignore``, then the nearest (under ``iou``, the
     one it overlaps most), then the first listed.
@@ -40,10 +40,17 @@ def assign_marks(marks: pd.DataFrame, lesions: pd.DataFrame, slices: np.ndarray,
         marks: ``case, x, y, width, height, slice``.
         lesions: the same, and optionally ``depth`` and ``ignore``.
         slices: ``(len(lesions),)``, the slice count of each lesion's volume; NaN where unknown.
-        rule: a key of ``RULES``.
+        rule: ``centre``, ``dbtex`` or ``iou``.
+
+    Example:
+        >>> import pandas as pd
+        >>> lesions = pd.DataFrame({"case": "a", "x": [10], "y": 20, "width": 8, "height": 8, "slice": 3})
+        >>> marks = pd.DataFrame({"case": "a", "x": [12, 40], "y": 20, "width": 8, "height": 8, "slice": 4})
+        >>> assign_marks(marks, lesions, slices=[20]).tolist()
+        [0, -1]
     """
     if rule not in RULES:
-        raise InputError(f"There is no hit rule {rule!r}. Choose one of {', '.join(RULES)}.")
+        raise unknown_name("hit rule", rule, RULES)
     mark_rows, lesion_rows = pairs_within(marks["case"].array, lesions["case"].array)
     mark, lesion = marks.iloc[mark_rows], lesions.iloc[lesion_rows]
     offset = _centres(mark) - _centres(lesion)  # (pairs, 3) as x, y, slice

@@ -40,13 +40,20 @@ def bin_regions(regions: ArrayLike, bins: int = 64) -> np.ndarray:
 
 
 def mutual_information(queries: ArrayLike, references: ArrayLike, bins: int = 64) -> np.ndarray:
-    """``(Q, R)`` mutual information in nats: ``sum p(x, y) log(p(x, y) / (p(x) p(y)))`` over the joint histogram.
+    """Compute the mutual information, in nats, of every query region with every reference region.
 
-    ``queries`` is ``(Q, ...)`` and ``references`` ``(R, ...)``, with regions of one shape, binned by `bin_regions`.
+    It is ``sum p(x, y) log(p(x, y) / (p(x) p(y)))`` over the joint histogram, and the result is ``(Q, R)``.
 
-    >>> halves = [[[0, 0], [1, 1]], [[0, 1], [0, 1]]]
-    >>> mutual_information(halves[:1], halves).round(3)
-    array([[0.693, 0.   ]])
+    Args:
+        queries: ``(Q, ...)`` regions of one shape.
+        references: ``(R, ...)`` regions of the same shape.
+        bins: each region is cut into this many equal steps from its lowest value to its highest. Integer regions
+            with values below ``bins`` are taken as already binned.
+
+    Example:
+        >>> halves = [[[0, 0], [1, 1]], [[0, 1], [0, 1]]]
+        >>> mutual_information(halves[:1], halves).round(3)
+        array([[0.693, 0.   ]])
     """
     first, second = bin_regions(queries, bins), bin_regions(references, bins)
     if first.shape[1:] != second.shape[1:]:
@@ -69,13 +76,17 @@ def mutual_information(queries: ArrayLike, references: ArrayLike, bins: int = 64
 
 
 def decision_index(information: ArrayLike, is_mass: ArrayLike, usable: ArrayLike = True) -> np.ndarray:
-    """``(Q,)``: each query's mean mutual information with the known masses, less that with the other regions.
+    """Score each query by its mean mutual information with the known masses, less that with the other regions.
 
-    ``information`` is ``(Q, R)`` and ``is_mass`` ``(R,)``. ``usable`` broadcasts to ``(Q, R)`` and is False for
-    the pairs to leave out, such as a query and its own patient's regions.
+    Args:
+        information: ``(Q, R)``, as ``mutual_information`` returns it.
+        is_mass: ``(R,)``, true for each reference that shows a mass.
+        usable: broadcasts to ``(Q, R)``, and is false for the pairs to leave out, such as a query and its own
+            patient's regions.
 
-    >>> decision_index([[0.9, 0.7, 0.2]], [True, True, False]).round(3)
-    array([0.6])
+    Example:
+        >>> decision_index([[0.9, 0.7, 0.2]], [True, True, False]).round(3)
+        array([0.6])
     """
     information, is_mass = np.asarray(information, np.float64), np.asarray(is_mass, bool)
     if information.ndim != 2 or is_mass.shape != information.shape[1:]:

@@ -1,4 +1,4 @@
-"""The JAFROC figures of merit, and their jackknife pseudovalues.
+"""The JAFROC figures of merit, with their jackknife pseudovalues and bootstrap samples.
 
 ``truth`` has ``case, lesion`` and optionally ``weight`` and ``patient``: a row per lesion, numbered from 1, and a row
 with lesion 0 for each normal case. ``marks`` has ``case, lesion, rating``, where lesion 0 is a false mark. A lesion
@@ -10,16 +10,19 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from monai_dbt.core.errors import InputError
+from monai_dbt.core.errors import InputError, unknown_name
+from monai_dbt.metrics.curves import HIGH_SENSITIVITY, Staircase, bootstrap_areas
 from monai_dbt.metrics.hit_rules import pairs_within
-from monai_dbt.metrics.matching import Matches, highest, name_some, require_finite
+from monai_dbt.metrics.intervals import Bootstrapped
+from monai_dbt.metrics.matching import Matches, highest
+from monai_dbt.metrics.scope import name_some, require_finite
 
 FIGURES = ("wafroc", "afroc", "wafroc1", "afroc1", "roc")
 
 
 @dataclass(frozen=True, eq=False)
 class Ratings:
-    """A figure of merit as a contest: the weighted share of (positive, negative) pairs won, ties counting half."""
+    """The ratings behind a figure of merit, which is the weighted share of pairs with the positive rated higher."""
 
     positives: np.ndarray
     weights: np.ndarray
@@ -29,7 +32,7 @@ class Ratings:
     patients: int
 
     def figure(self) -> float:
-        """The figure of merit."""
+        """The figure of merit. Ties count half."""
         return float(self._wins().sum() / self.weights.sum() / len(self.negatives))
 
     def pseudovalues(self) -> np.ndarray:
@@ -57,9 +60,9 @@ class Ratings:
 
 
 def ratings_of(marks: pd.DataFrame, truth: pd.DataFrame, figure: str = "wafroc") -> Ratings:
-    """The contest that defines a figure, from one reader's marks in one modality."""
+    """The ratings that define a figure, from one reader's marks in one modality."""
     if figure not in FIGURES:
-        raise InputError(f"There is no figure of merit {figure!r}. Choose one of {', '.join(FIGURES)}.")
+        raise unknown_name("figure of merit", figure, FIGURES)
     _check_tables(marks, truth)
     case_of_row, cases = pd.factorize(truth["case"])
     patient = np.arange(len(cases))
@@ -97,36 +100,95 @@ def ratings_of(marks: pd.DataFrame, truth: pd.DataFrame, figure: str = "wafroc")
 
 
 def figure_of_merit(marks: pd.DataFrame, truth: pd.DataFrame, figure: str = "wafroc") -> float:
-    """One reader's figure of merit.
+    """Compute one reader's, or one detector's, figure of merit.
 
     ``afroc`` is the chance that a lesion is rated above the highest false mark of a normal case. ``wafroc`` gives each
     case with lesions the same weight. ``afroc1`` and ``wafroc1`` use the false marks of every case, so they need no
     normal ones. ``roc`` is the ROC area of each case's highest rating.
+
+    Args:
+        marks: ``case, lesion, rating``, where lesion 0 is a false mark.
+        truth: ``case, lesion``, with lesions numbered from 1 and lesion 0 for a normal case. ``weight`` is optional.
+        figure: ``wafroc``, ``afroc``, ``wafroc1``, ``afroc1`` or ``roc``.
+
+    Example:
+        >>> import pandas as pd
+        >>> truth = pd.DataFrame({"case": [1, 2, 3], "lesion": [0, 1, 1]})
+        >>> marks = pd.DataFrame({"case": [1, 2, 3], "lesion": [0, 1, 0], "rating": [3, 5, 4]})
+        >>> figure_of_merit(marks, truth, "roc"), figure_of_merit(marks, truth, "afroc")
+        (1.0, 0.5)
     """
     return ratings_of(marks, truth, figure).figure()
 
 
 def wafroc(marks: pd.DataFrame, truth: pd.DataFrame) -> float:
-    """The area under one reader's weighted AFROC curve."""
+    """Compute the area under one reader's weighted AFROC curve, from the tables of ``figure_of_merit``.
+
+    Example:
+        >>> import pandas as pd
+        >>> truth = pd.DataFrame({"case": [1, 2, 2], "lesion": [0, 1, 2], "weight": [0, 0.75, 0.25]})
+        >>> wafroc(pd.DataFrame({"case": [1, 2], "lesion": [0, 1], "rating": [3, 5]}), truth)
+        0.75
+    """
     return figure_of_merit(marks, truth, "wafroc")
 
 
 def afroc(marks: pd.DataFrame, truth: pd.DataFrame) -> float:
-    """The area under one reader's AFROC curve."""
+    """Compute the area under one reader's AFROC curve, from the tables of ``figure_of_merit``.
+
+    Example:
+        >>> import pandas as pd
+        >>> truth = pd.DataFrame({"case": [1, 2, 2], "lesion": [0, 1, 2]})
+        >>> afroc(pd.DataFrame({"case": [1, 2], "lesion": [0, 1], "rating": [3, 5]}), truth)
+        0.5
+    """
     return figure_of_merit(marks, truth, "afroc")
 
 
-def jafroc_tables(matches: Matches) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """``marks, truth`` for a detector. Cases that are neither positive nor scored as normal are left out."""
-    ids, kept = matches.cases["case"].to_numpy(), matches.positive | matches.normal
-    number = pd.Series(matches.lesion_case).groupby(matches.lesion_case).cumcount().to_numpy() + 1
-    case = np.concatenate([matches.lesion_case, np.flatnonzero(matches.normal)])
-    lesion = np.concatenate([number, np.zeros(matches.normal.sum(), int)])
-    truth = pd.DataFrame({"case": ids[case], "lesion": lesion, "patient": matches.patient[case]})
+def jafroc_tables(matches: Matches, unit: str = "lesion") -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Turn a detector's matches into the tables ``marks, truth`` of a reader study.
+
+    Cases that have no counted lesion and are not scored as normal are left out.
+
+    Args:
+        matches: as ``match_results`` returns them.
+        unit: with ``volume`` or ``breast``, each of those is a case whose lesions count as one. A breast takes the
+            id of its first view, and is normal when all its views are.
+
+    Example:
+        >>> from monai_dbt import io, metrics
+        >>> marks, truth = jafroc_tables(metrics.match_results(io.read_dataset("cohort"), io.read_results("results")))
+        >>> list(marks), list(truth)
+        (['case', 'lesion', 'rating'], ['case', 'lesion', 'patient'])
+    """
+    group = matches.units(unit)
+    first = np.unique(group, return_index=True)[1]
+    ids, normal = matches.cases["case"].to_numpy()[first], np.bincount(group, ~matches.normal) == 0
+    kept, lesion_group = normal | (np.bincount(group, matches.positive) > 0), group[matches.lesion_case]
+    number = pd.Series(lesion_group).groupby(lesion_group).cumcount().to_numpy() * (unit == "lesion") + 1
+    case = np.concatenate([lesion_group, np.flatnonzero(normal)])
+    lesion = np.concatenate([number, np.zeros(normal.sum(), int)])
+    truth = pd.DataFrame({"case": ids[case], "lesion": lesion, "patient": matches.patient[first][case]})
+    mark_group = group[matches.mark_case]
     marks = pd.DataFrame(
-        {"case": ids[matches.mark_case], "lesion": np.append(number, 0)[matches.mark_lesion], "rating": matches.scores}
+        {"case": ids[mark_group], "lesion": np.append(number, 0)[matches.mark_lesion], "rating": matches.scores}
     )
-    return marks[kept[matches.mark_case] & (matches.outcome != "ignored")].reset_index(drop=True), truth
+    marks = marks[kept[mark_group] & (matches.outcome != "ignored")]
+    return marks.reset_index(drop=True), truth.drop_duplicates(ignore_index=True)
+
+
+def detector_areas(matches: Matches, unit: str, draws: np.ndarray) -> dict[str, Bootstrapped]:
+    """A detector's areas on the given draws of patients; see ``Evaluation.areas``."""
+    marks, truth = jafroc_tables(matches, unit)
+    patient = truth["patient"].unique()  # ratings number the patients in order of appearance
+    areas: dict[str, Bootstrapped] = {}
+    for figure in ("wafroc", "afroc", "roc") if (truth["lesion"] == 0).any() else ("wafroc1", "afroc1"):
+        rated = ratings_of(marks, truth, figure)
+        limits = {"roc_area": 0.0, "partial_roc_area": HIGH_SENSITIVITY} if figure == "roc" else {figure: 0.0}
+        stairs = Staircase(rated.positives, rated.negatives, rated.weights)
+        patients = patient[rated.positive_patient], patient[rated.negative_patient]
+        areas.update(zip(limits, bootstrap_areas(stairs, *patients, draws, list(limits.values())), strict=True))
+    return areas
 
 
 def _weight_below(values: np.ndarray, weights: np.ndarray, limits: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
-"""Checks results against a dataset and decides what each mark is. No statistic is computed here."""
+"""Decides what each mark is: a hit, a repeated hit or a false positive. No statistic is computed here."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,14 +10,25 @@ import pandas as pd
 from monai_dbt.core.dataset import Dataset
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.results import Results
+from monai_dbt.metrics.exams import group_cases
 from monai_dbt.metrics.hit_rules import assign_marks
-
-_SIDE_OF_VIEW = r"^([lr])[-_ ]?(?:cc|ml|lm|xcc|fb|sio|iso)"
+from monai_dbt.metrics.scope import check_results, held_out_scope, image_sizes, name_some, numbers, require_same_frame
+from monai_dbt.metrics.scope import scope_of as scope_of
 
 
 @dataclass(frozen=True, eq=False)
 class Matches:
-    """The labelled cases in scope, their counted lesions and their marks, with arrays that link them by position."""
+    """The cases, lesions and marks that are scored, and which mark hits which lesion.
+
+    ``match_results`` makes it. The arrays link the three tables by the position of their rows.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> matches = match_results(io.read_dataset("cohort"), io.read_results("results"))
+        >>> table = matches.marks.assign(outcome=matches.outcome)
+        >>> set(table["outcome"]) <= {"hit", "repeat", "false", "ignored"}
+        True
+    """
 
     rule: str
     scope: str
@@ -32,6 +43,9 @@ class Matches:
     mark_lesion: np.ndarray  #: per mark: the counted lesion that it hits, or -1
     false: np.ndarray  #: per mark: it hits no lesion, counted or ignored
     notes: tuple[str, ...]  #: what a reader of the figures must be told
+    training_patients_left_out: int
+    exams: Dataset  #: the cases in scope, together with the unlabelled cases of their patients
+    results: Results
 
     @cached_property
     def scored(self) -> np.ndarray:
@@ -55,14 +69,17 @@ class Matches:
 
     @cached_property
     def breast(self) -> np.ndarray | None:
-        """Per case: the number of its breast in one study. None unless ``laterality`` or ``view`` gives every side."""
-        for column, pattern in (("laterality", r"^([lr])"), ("view", _SIDE_OF_VIEW)):
-            if column in self.cases:
-                side = self.cases[column].astype("string").str.lower().str.extract(pattern)[0]
-                if side.notna().all():
-                    keys = self.cases.filter(["patient", "study"]).assign(side=side)
-                    return keys.groupby(list(keys), dropna=False).ngroup().to_numpy()
-        return None
+        """Per case: the number of its breast in one study. None unless the table gives every case's side."""
+        keys, number = group_cases(self.cases, "breast")
+        return number if keys["side"].notna().all() else None
+
+    def units(self, unit: str) -> np.ndarray:
+        """Per case: the number of its breast where the unit is ``breast``, and else its own."""
+        if unit != "breast":
+            return np.arange(len(self.cases))
+        if self.breast is None:
+            raise InputError("Scoring per breast needs each case's side: a 'view' such as lcc, or a 'side' column.")
+        return self.breast
 
     @cached_property
     def scores(self) -> np.ndarray:
@@ -92,7 +109,7 @@ class Matches:
 
     def case_values(self, column: str) -> np.ndarray:
         """A numeric column of ``cases``, NaN where it is empty or absent."""
-        return _numbers(self.cases, column)
+        return numbers(self.cases, column)
 
 
 def highest(scores: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
@@ -102,32 +119,29 @@ def highest(scores: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
     return top
 
 
-def require_finite(table: pd.DataFrame, columns: list[str], what: str) -> None:
-    """Raise ``InputError`` unless the table has these columns and they hold only finite numbers."""
-    for column in columns:
-        if column not in table:
-            raise InputError(f"The {what} have no {column!r} column.")
-        bad = ~np.isfinite(_numbers(table, column))
-        if bad.any():
-            row = int(bad.argmax())
-            case = f", case {str(table['case'].iloc[row])!r}" if "case" in table else ""
-            raise InputError(
-                f"In {bad.sum():,} of the {what}, {column!r} is not a finite number "
-                f"(the first is {table[column].iloc[row]} in data row {row + 1}{case}). Correct or remove those rows."
-            )
+def match_results(
+    dataset: Dataset,
+    results: Results,
+    rule: str = "centre",
+    split: str | None = None,
+    training_patients: Collection[str] = (),
+) -> Matches:
+    """Decide for every mark which lesion it hits, if any. The arguments are those of ``evaluate``.
 
-
-def match_results(dataset: Dataset, results: Results, rule: str = "centre", split: str | None = None) -> Matches:
-    """Match marks to lesions.
-
-    Unlabelled cases are left out with their marks. A case that failed, was skipped or is missing from the results
-    keeps its lesions, as misses, and does not count as a volume free of false positives.
+    Training patients and unlabelled cases are left out with their marks. A case that failed, was skipped or is
+    missing from the results keeps its lesions, as misses, and does not count as a volume free of false positives.
 
     Raises:
-        InputError: for unknown cases, non-finite marks, or a set without lesions or without any answer.
+        InputError: for unknown cases, marks that are not finite or not in the frame of the lesions, or a set
+            without lesions or without any answer.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> match_results(io.read_dataset("cohort"), io.read_results("results"), rule="iou").scope
+        'split test'
     """
-    _check_results(dataset, results)
-    in_scope, scope = scope_of(dataset, results, split)
+    check_results(dataset, results)
+    in_scope, scope, left_out, scope_notes = held_out_scope(dataset, results, split, training_patients)
     labelled = in_scope.labelled()
     cases, ignore = labelled.cases, labelled.lesions["ignore"].to_numpy(bool)
     if ignore.all():
@@ -139,13 +153,12 @@ def match_results(dataset: Dataset, results: Results, rule: str = "centre", spli
     status = answers["status"].astype(object).fillna("missing").to_numpy(str)
     if not (status == "ok").any():
         raise InputError(f"None of the {len(cases):,} labelled cases of {dataset.name!r} ({scope}) has a result.")
-    slices = _numbers(answers, "slices")
-    slices = np.where(np.isnan(slices), _numbers(cases, "slices"), slices)
 
-    ids = pd.Index(cases["case"])
+    ids, sizes = pd.Index(cases["case"]), image_sizes(cases, answers)
     marks = results.marks[results.marks["case"].isin(ids[status == "ok"])].reset_index(drop=True)
-    lesion_case = ids.get_indexer(labelled.lesions["case"])
-    assigned = assign_marks(marks, labelled.lesions, slices[lesion_case], rule)
+    lesion_case, mark_case = ids.get_indexer(labelled.lesions["case"]), ids.get_indexer(marks["case"])
+    require_same_frame(marks, labelled.lesions, sizes[mark_case])
+    assigned = assign_marks(marks, labelled.lesions, sizes[lesion_case, 0], rule)
     counted_position = np.append(np.where(ignore, -1, np.cumsum(~ignore) - 1), -1)
 
     notes = _unanswered_notes(ids, status, lesion_case[~ignore])
@@ -153,9 +166,13 @@ def match_results(dataset: Dataset, results: Results, rule: str = "centre", spli
         notes.append(f"Unlabelled cases are left out, with their marks: {unlabelled:,}.")
     if ignore.any():
         notes.append(f"Ignored lesions count neither as misses nor, when marked, as false positives: {ignore.sum():,}.")
-    held_out = scope.startswith("fold") or results.about.get("split") not in (None, "train")
-    if "split" in cases and not held_out and (trained := (cases["split"] == "train").sum()):
-        notes.append(f"Cases of the train split are included: {trained:,}. A model trained on them scores too well.")
+    if len(marks) and (assigned < 0).all():
+        notes.append(
+            "No mark hits a lesion. If the marks come from another program, check that they are in pixels of the "
+            "image as it is stored, with x the column and y the row of the top left corner, and slices from 0."
+        )
+    everyone = dataset.cases
+    unread = everyone["patient"].isin(in_scope.cases["patient"]) & ~everyone["labelled"].astype(bool)
     return Matches(
         rule=rule,
         scope=scope,
@@ -164,36 +181,16 @@ def match_results(dataset: Dataset, results: Results, rule: str = "centre", spli
         ignored_lesions=labelled.lesions[ignore].reset_index(drop=True),
         marks=marks,
         status=status,
-        slices=slices,
+        slices=sizes[:, 0],
         lesion_case=lesion_case[~ignore],
-        mark_case=ids.get_indexer(marks["case"]),
+        mark_case=mark_case,
         mark_lesion=counted_position[assigned],
         false=assigned < 0,
-        notes=tuple(notes),
+        notes=(*scope_notes, *notes),
+        training_patients_left_out=left_out,
+        exams=dataset.select([*ids, *everyone.loc[unread, "case"]]),
+        results=results,
     )
-
-
-def _numbers(table: pd.DataFrame, column: str) -> np.ndarray:
-    if column not in table:
-        return np.full(len(table), np.nan)
-    return pd.to_numeric(table[column], errors="coerce").to_numpy(np.float64, na_value=np.nan)
-
-
-def _check_results(dataset: Dataset, results: Results) -> None:
-    marks, listed = results.marks, results.cases["case"]
-    require_finite(marks, ["score", "x", "y", "width", "height", "slice"], "marks")
-    marked = marks["case"].drop_duplicates()
-    for names in (marked, listed[results.cases["status"] == "ok"]):
-        unknown = names[~names.isin(dataset.cases["case"])]
-        if len(unknown):
-            raise InputError(
-                f"The results name cases that dataset {dataset.name!r} does not have: {name_some(unknown)}. "
-                f"Its cases are named like {name_some(dataset.cases['case'][:1])}; ids must match exactly."
-            )
-    if listed.duplicated().any():
-        raise InputError(f"The results list a case twice: {name_some(listed[listed.duplicated()])}.")
-    if len(unlisted := marked[~marked.isin(listed)]):
-        raise InputError(f"The results have marks for cases that their cases.csv does not list: {name_some(unlisted)}.")
 
 
 def _unanswered_notes(ids: pd.Index, status: np.ndarray, lesion_case: np.ndarray) -> list[str]:
@@ -204,39 +201,3 @@ def _unanswered_notes(ids: pd.Index, status: np.ndarray, lesion_case: np.ndarray
         for kind, phrase in phrases.items()
         if (status == kind).any()
     ]
-
-
-def name_some(names: Iterable[object], most: int = 3) -> str:
-    """``'a', 'b', 'c' and 7 more``, for messages."""
-    distinct = list(dict.fromkeys(names))
-    rest = f" and {len(distinct) - most:,} more" if len(distinct) > most else ""
-    return ", ".join(repr(str(name)) for name in distinct[:most]) + rest
-
-
-def scope_of(dataset: Dataset, results: Results, split: str | None = None) -> tuple[Dataset, str]:
-    """The part of the dataset to score, and a phrase for it.
-
-    That is ``split`` if given. Otherwise it is the smallest set of whole splits, or of whole folds, that holds every
-    case of the results, so that a case left out of them is noticed. Only results that name a split which the dataset
-    does not record (one drawn by a training run) are taken at their word.
-    """
-    cases = dataset.cases
-    if split is not None:
-        chosen = dataset.split(split)
-        if not len(chosen):
-            known = f"It has {name_some(cases['split'])}." if "split" in cases else "It has no 'split' column."
-            raise InputError(f"Dataset {dataset.name!r} has no cases in split {split!r}. {known}")
-        return chosen, f"split {split}"
-
-    listed = cases["case"].isin(results.cases["case"])
-    options = [(pd.Series(True, cases.index), "all cases")]
-    for column in ("split", "fold"):
-        if column in cases and listed.any():
-            values = cases.loc[listed, column].drop_duplicates()
-            names = ", ".join(sorted(str(value).removesuffix(".0") for value in values.dropna())) or "unset"
-            options.append((cases[column].isin(values), f"{column} {names}"))
-    drawn_by_run = "split" not in cases or (results.about.get("fold") is not None and "fold" not in cases)
-    if results.about.get("split") and drawn_by_run:
-        options.append((listed, f"the run's own split {results.about['split']}"))
-    members, phrase = min(options, key=lambda option: option[0].sum())
-    return dataset.select(cases.loc[members, "case"]), phrase

@@ -9,17 +9,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from monai_dbt.metrics.areas import area_estimates
 from monai_dbt.metrics.evaluation import UNITS, VOLUME_SETS, Evaluation
 from monai_dbt.metrics.groups import automatic_columns, subgroups
 from monai_dbt.metrics.hit_rules import paired_iou
 from monai_dbt.metrics.matching import Matches
+from monai_dbt.metrics.pathology import CAVEAT, Pathology
 
 FORMAT_VERSION = 1
 
 
 def summarise(evaluation: Evaluation, by: Sequence[str] = ()) -> dict[str, Any]:
-    """All figures, as strict JSON data. ``by`` adds subgroup columns to the automatic ones."""
+    """Gather all figures of an evaluation as plain data, ready to be written as JSON.
+
+    Args:
+        evaluation: as ``evaluate`` returns it.
+        by: columns of either table to form subgroups by, besides those that are chosen automatically.
+
+    Example:
+        >>> from monai_dbt import io, metrics
+        >>> evaluation = metrics.evaluate(io.read_dataset("cohort"), io.read_results("results"), bootstrap=0)
+        >>> summarise(evaluation)["rule"]
+        'centre'
+    """
     matches = evaluation.matches
     groups = subgroups(evaluation, [*by, *automatic_columns(matches)])
     thresholds = {f"{rate:g}": evaluation.threshold(rate) for rate in evaluation.fps}
@@ -33,6 +44,7 @@ def summarise(evaluation: Evaluation, by: Sequence[str] = ()) -> dict[str, Any]:
             kind: int((matches.status == kind).sum()) for kind in ("ok", "failed", "skipped", "missing")
         },
         "patients": int(matches.patient.max()) + 1,
+        "training_patients_left_out": matches.training_patients_left_out,
         "lesions": len(matches.lesions),
         "ignored_lesions": len(matches.ignored_lesions),
         "marks": {kind: int((matches.outcome == kind).sum()) for kind in ("hit", "repeat", "false", "ignored")},
@@ -41,7 +53,8 @@ def summarise(evaluation: Evaluation, by: Sequence[str] = ()) -> dict[str, Any]:
         "bootstrap_samples": len(evaluation.draws),
         "notes": evaluation.notes,
         "variants": [_froc(variant) for variant in _variants(evaluation)],
-        "areas": {name: asdict(estimate) for name, estimate in area_estimates(evaluation).items()},
+        "areas": {name: asdict(area.estimate()) for name, area in evaluation.areas.items()},
+        "pathology": evaluation.pathology and _pathology(evaluation.pathology),
         "localisation": _localisation(evaluation),
         "subgroups": records(groups),
     }
@@ -69,6 +82,20 @@ def _froc(evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
+def _pathology(pathology: Pathology) -> dict[str, Any]:
+    content: dict[str, Any] = {"breast": None, "exam": None, "caveat": CAVEAT, "notes": pathology.notes}
+    for per, roc in pathology.rocs.items():
+        false, true = roc.curve()
+        content[per] = {
+            "roc_area": asdict(roc.area.estimate()),
+            "cancers": int(roc.table["cancer"].sum()),
+            "others": int((~roc.table["cancer"]).sum()),
+            "patients": roc.table["patient"].nunique(),
+            "curve": {"false_positive_fraction": false.tolist(), "sensitivity": true.tolist()},
+        }
+    return content
+
+
 def _variants(evaluation: Evaluation) -> list[Evaluation]:
     """The other ways of counting that these cases allow."""
     matches = evaluation.matches
@@ -90,9 +117,15 @@ def _localisation(evaluation: Evaluation) -> dict[str, Any]:
 
 
 def localisation(matches: Matches, threshold: float = -np.inf) -> pd.DataFrame:
-    """``depth_error_slices, depth_error_mm, iou`` of the best hit on each lesion found at the threshold.
+    """Measure how well the best hit fits each lesion that is found at the threshold.
 
-    The index is the lesion's position in ``matches.lesions``. Millimetres are NaN without ``slice_mm``.
+    The table has ``depth_error_slices, depth_error_mm, iou``, and its index is the lesion's position in
+    ``matches.lesions``. Millimetres are NaN where the dataset has no ``slice_mm``.
+
+    Example:
+        >>> from monai_dbt import io, metrics
+        >>> list(localisation(metrics.match_results(io.read_dataset("cohort"), io.read_results("results"))))
+        ['depth_error_slices', 'depth_error_mm', 'iou']
     """
     found = np.flatnonzero((matches.best_mark >= 0) & (matches.lesion_scores >= threshold))
     lesions, marks = matches.lesions.iloc[found], matches.marks.iloc[matches.best_mark[found]]

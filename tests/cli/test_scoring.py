@@ -71,6 +71,37 @@ def test_compare_names_results_by_their_folders(study, tmp_path, capsys):
     assert run("compare data runs/ours/eval") == run("compare data runs/ours/eval runs/ours/eval --names a a") == 2
 
 
+def test_training_patients_are_left_out_aloud(study, tmp_path, capsys):
+    io.write_results(replace(study, cases=study.cases.assign(seen_in_training=[False, True, True, False])), "seen")
+    assert run("evaluate data seen --pictures 0") == run("compare data seen runs/ours/eval") == 0
+    said = "Training patients are left out: 2"
+    assert capsys.readouterr().out.count(said) == 2
+    for name in ("seen/metrics.json", "seen/report.html", "comparison/comparison.html"):
+        assert said in (tmp_path / name).read_text()
+    assert "without training patients" in (tmp_path / "comparison/comparison.tex").read_text()
+
+
+def test_the_area_for_cancer_reaches_every_output(study, tmp_path, capsys):
+    table = pd.read_csv("data/cases.csv").assign(view="lcc", Pathology=["Malignant", "benign", "DCIS", ""])
+    table.to_csv("data/cases.csv", index=False)
+    io.write_results(replace(study, marks=study.marks[1:3]), "other")
+    assert run("evaluate data runs/ours/eval --pictures 0") == run("compare data runs/ours/eval other") == 0
+    # The cancers score 0.9 and 0.4, and the others 0.7 and 0.8.
+    metrics = json.loads((tmp_path / "runs/ours/eval/metrics.json").read_text())
+    assert metrics["pathology"]["breast"]["roc_area"]["value"] == 0.5 and "breast  0.500" in capsys.readouterr().out
+    assert pd.read_csv("comparison/comparison.csv")["cancer_auc_exam"].tolist() == [0.5, 0]
+    assert (tmp_path / "runs/ours/eval/roc.csv").exists() and (tmp_path / "comparison/comparison-roc.pdf").exists()
+    for name in ("runs/ours/eval/metrics.tex", "comparison/comparison.tex", "comparison/comparison.html"):
+        assert "0.500" in (text := (tmp_path / name).read_text()) and "not taught benign from malignant" in text
+
+
+def test_a_model_s_own_code_is_trusted_only_when_asked(study, monkeypatch):
+    monkeypatch.setattr("monai_dbt.load_detector", load := Mock(return_value=None))
+    assert run("evaluate data runs/ours/eval --pictures 0 --model mine --trust-code") == 0
+    assert run("evaluate data runs/ours/eval --pictures 0 --model mine") == 0
+    assert [call.kwargs for call in load.call_args_list] == [{"trust_code": True}, {}]
+
+
 def test_dbtex_score_prints_the_official_values_and_parses_a_real_submission(real_data, capsys):
     tables = [f"--{kind}={real_data}/bcs_dbt_tables/BCS-DBT-{kind}-train-v2.csv" for kind in ("labels", "boxes")]
     expected = json.loads((real_data / "dbtex_scoring/expected.json").read_text())["tied-scores.csv"]

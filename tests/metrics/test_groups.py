@@ -41,5 +41,5 @@ def test_a_column_that_tells_patients_apart_is_no_automatic_group():
 
 
 def test_an_unknown_column_is_named():
-    with pytest.raises(InputError, match="no column 'sight'"):
+    with pytest.raises(InputError, match="Unknown column for subgroups 'sight'"):
         subgroups(evaluate(*worked_example(), bootstrap=0), ["sight"])

@@ -47,7 +47,7 @@ def test_an_unknown_slice_count_is_refused_only_where_it_decides():
 
 
 def test_an_unknown_rule_is_named():
-    with pytest.raises(InputError, match="centre, dbtex, iou"):
+    with pytest.raises(InputError, match="Did you mean 'centre'"):
         hits(LESION, "center")
 
 

@@ -1,9 +1,16 @@
 import numpy as np
 import pytest
-from scipy.stats import beta, norm
+from scipy.stats import beta, norm, ttest_1samp, ttest_ind
 
 from monai_dbt.metrics import bootstrap_interval, evaluate, paired_bootstrap, roc_area
-from monai_dbt.metrics.intervals import draw_patients, holm, paired_difference
+from monai_dbt.metrics.intervals import (
+    Bootstrapped,
+    difference_of_runs,
+    draw_patients,
+    holm,
+    mean_of_runs,
+    paired_difference,
+)
 from tests.studies import dataset_of, results_of
 
 
@@ -48,3 +55,26 @@ def test_holm_on_a_worked_example():
 def test_two_patients_who_agree_prove_nothing():
     labels, better, worse = [1, 1, 0, 0], [4, 3, 2, 1], [1, 2, 3, 4]
     assert paired_bootstrap(roc_area, labels, better, worse).p == 0.5  # As a sign test gives.
+
+
+def test_one_normal_patient_leaves_an_area_uncertain():
+    assert bootstrap_interval(roc_area, [0] + [1] * 50, range(51), samples=200).low < 0.4
+
+
+def test_where_only_seeds_vary_the_tests_are_student_s_and_welch_s():
+    first, second = [0.70, 0.74, 0.81, 0.77], [0.60, 0.71, 0.62]
+    runs = [[Bootstrapped(value, np.full(2000, value), 10**6) for value in values] for values in (first, second)]
+    welch, difference = ttest_ind(first, second, equal_var=False), difference_of_runs(*runs)
+    assert (difference.p, difference.low, difference.high) == pytest.approx(
+        (welch.pvalue, *welch.confidence_interval())
+    )
+    mean = mean_of_runs(runs[0])
+    assert (mean.low, mean.high) == pytest.approx(tuple(ttest_1samp(first, 0).confidence_interval()))
+
+
+def test_seeds_that_agree_do_not_narrow_the_patients_interval():
+    one, other = (
+        Bootstrapped(v, np.random.default_rng(i).normal(v, 0.04, 2000), 200) for i, v in enumerate((0.8, 0.7))
+    )
+    alone, repeated = difference_of_runs([one], [other]), difference_of_runs([one] * 5, [other] * 5)
+    assert (repeated.low, repeated.high) == pytest.approx((alone.low, alone.high), abs=0.01) and repeated.p >= alone.p

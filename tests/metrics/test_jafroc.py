@@ -8,7 +8,7 @@ from scipy.stats import t
 from benchmarks.simulated_marks import simulate_marks
 from monai_dbt import InputError
 from monai_dbt.metrics import afroc, dbm_test, evaluate, figure_of_merit, jafroc_tables, summarise, wafroc
-from tests.studies import worked_example
+from tests.studies import dataset_of, results_of, worked_example
 
 TRUTH = pd.DataFrame({"case": list("mnaab"), "lesion": [0, 0, 1, 2, 1], "weight": [0, 0, 0.8, 0.2, 1]})
 MARKS = pd.DataFrame({"case": list("mmaab"), "lesion": [0, 0, 1, 0, 1], "rating": [3, 1, 4, 5, 3]})
@@ -95,3 +95,27 @@ def test_equal_modalities_do_not_differ():
 def test_bad_tables_are_named(marks, truth, message):
     with pytest.raises(InputError, match=message):
         wafroc(marks, truth)
+
+
+def test_every_area_and_subgroup_follows_the_unit():
+    cases = [f"{patient}{view}" for patient in "pqrs" for view in ("lcc", "lmlo")]
+    lesions = [(case, 10, 10, 9, 9, 1) for case in cases[:4]]
+    marks = [("plcc", 10, 10, 9, 9, 1, 0.9), ("qlcc", 10, 10, 9, 9, 1, 0.5), ("qlmlo", 50, 50, 9, 9, 1, 0.8)]
+    dataset = dataset_of(cases, lesions, patient=[c[0] for c in cases], view=[c[1:] for c in cases], site="x")
+    results = results_of(cases, [*marks, ("rlcc", 0, 0, 9, 9, 1, 0.7)])
+    breast, volume = (
+        summarise(evaluate(dataset, results, bootstrap=0, unit=u), ["site"]) for u in ("breast", "volume")
+    )
+    # Breasts rate 0.9 and 0.8 (its hit 0.5) against 0.7 and nothing; volumes 0.9, 0.8, 0.5 and nothing against four.
+    assert [breast["areas"][name]["value"] for name in ("roc_area", "wafroc", "afroc")] == [1, 0.75, 0.75]
+    assert volume["areas"]["roc_area"]["value"] == (4 + 4 + 3 + 1.5) / 16
+    for summary, targets in ((breast, 2), (volume, 4)):
+        site = summary["subgroups"][0]
+        assert (site["targets"], site["mean_sensitivity"]) == (targets, summary["mean_sensitivity"])
+
+
+def test_cases_that_do_not_vary_give_no_f_and_no_interval():
+    truth = pd.DataFrame({"case": range(6), "lesion": [0, 0, 0, 1, 1, 1]})
+    marks = pd.DataFrame({"modality": pd.Categorical(list("aaa"), list("ab")), "case": [3, 4, 5], "lesion": 1})
+    test = dbm_test(marks.assign(rating=0.7), truth)
+    assert np.isnan([test.f, test.p, *test.intervals["low"], *test.differences["low"]]).all()
