@@ -152,9 +152,9 @@ def fuse_in_depth(
     while len(left) and len(marks) < most:
         best = left[0]
         shared = box_overlap(boxes[best], boxes[left]) >= 0.4 * np.minimum(areas[best], areas[left])
+        shared[0] = True
+        cuts = _valleys(support_of(left[shared]), slice_mm)
         gathered = shared & (abs(slices[left] - slices[best]) * slice_mm <= echo_mm)
-        gathered[0] = True
-        cuts = _valleys(support_of(left[gathered]), slice_mm)
         gathered &= np.searchsorted(cuts, slices[left], "right") == np.searchsorted(cuts, slices[best], "right")
         members, left = left[gathered], left[~gathered]
         support = support_of(members)
