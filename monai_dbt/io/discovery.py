@@ -20,7 +20,7 @@ from monai_dbt.core.results import EXAM_COLUMNS
 from monai_dbt.io import naming
 from monai_dbt.io.dicom.header import laterality_of, read_header, study_side_and_view
 from monai_dbt.io.dicom.kinds import READABLE, Kind
-from monai_dbt.io.dicom.source import Item, group_series
+from monai_dbt.io.dicom.source import Item, group_series, identifying_header
 from monai_dbt.io.folders.dataset import cases_table, read_cases
 from monai_dbt.io.folders.results import OWN_NAMES, holds_dataset
 from monai_dbt.io.pictures import PICTURE_SUFFIXES, is_stack, natural_order
@@ -209,7 +209,7 @@ def _dicom_images(items: Sequence[Item], named: set[Path], damaged: dict[Path, P
 
 def _with_exam(entry: _Found) -> _Found:
     with suppress(InputError), reading(entry.path):  # A spoilt header fails its case when the image is opened.
-        header = read_header(entry.files[0], brief=True)
+        header = identifying_header(entry.files[0])
         entry = replace(entry, aliases=naming.name_aliases(header))
         if entry.status == "ok" and header.frames > 1 and not laterality_of(header):  # Each frame may state it.
             header = read_header(entry.files[0])

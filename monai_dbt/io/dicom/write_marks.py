@@ -17,21 +17,23 @@ from pydicom.uid import UID, generate_uid
 
 from monai_dbt import __version__
 from monai_dbt.core.errors import InputError, reading
-from monai_dbt.core.files import PathLike, atomic_path, fingerprint
+from monai_dbt.core.files import PathLike, fingerprint
 from monai_dbt.core.results import training_limits
 from monai_dbt.core.volume import Window
 from monai_dbt.io.dicom.header import Header
 from monai_dbt.io.dicom.kinds import sop_class_of
 from monai_dbt.io.dicom.source import DicomSource
+from monai_dbt.io.dicom.write_images import save_dicom
 
 NOTICE = "Research use only"
 _DATE = r"[12][0-9]{3}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])"
 _MAY_BE_EMPTY = {
-    **dict.fromkeys(("PatientName", "PatientID", "StudyID", "AccessionNumber", "ReferringPhysicianName"), ".+"),
+    **dict.fromkeys(("PatientID", "StudyID", "AccessionNumber"), ".+"),
     **dict.fromkeys(("PatientBirthDate", "StudyDate"), _DATE),
     "StudyTime": r"[0-9]{2,6}(\.[0-9]+)?",
     "PatientSex": "[MFO]",
 }
+_NAMES = ("PatientName", "ReferringPhysicianName")
 _PLACE = ("x", "y", "width", "height", "slice")
 _MASS = Code("4147007", "SCT", "Mass")
 _SCORE = Code("SCORE", "99MONAIDBT", "Detection score")
@@ -110,8 +112,9 @@ class _Writer:
                 return
         if (character_set := self.images[0].get("SpecificCharacterSet")) and character_set != "ISO_IR 6":
             dataset.SpecificCharacterSet = character_set
-        with atomic_path(path) as partial:
-            dataset.save_as(partial, enforce_file_format=True)
+        for keyword in _NAMES:
+            setattr(dataset, keyword, self.source.frames[0][0].dataset.get(keyword, ""))
+        save_dicom(dataset, path)
 
 
 def _completed(header: Header) -> pydicom.Dataset:
@@ -121,6 +124,8 @@ def _completed(header: Header) -> pydicom.Dataset:
     for keyword in ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID"):
         if not dataset.get(keyword):
             raise InputError(f"The image has no {keyword}, so no DICOM object can refer to it.")
+    for keyword in _NAMES:  # highdicom would quote an unusual one in a warning, so ``save`` puts them in
+        setattr(dataset, keyword, "")
     for keyword, form in _MAY_BE_EMPTY.items():
         if not re.fullmatch(form, str(dataset.get(keyword) or "")):
             setattr(dataset, keyword, "")

@@ -4,7 +4,7 @@ import json
 import logging
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -32,7 +32,7 @@ VIEWER_IMAGE = "image.nii.gz"
 _TABLES = ("about.json", "marks.csv", "cases.csv")
 _DERIVED = ("metrics.json", "froc.csv", "report.html")
 OWN_NAMES = (*_TABLES, *_DERIVED, "viewer", "earlier")
-_NOT_OF_THE_MODEL = ("version", "input_keys", "data", "split", "fold", "notes")
+_NOT_OF_THE_MODEL = ("format_version", "version", "input_keys", "data", "split", "fold", "notes")
 _SAME_WITHIN = {"x": 0.1, "y": 0.1, "width": 0.1, "height": 0.1, "slice": 0, "z": 0, "depth": 0, "score": 1e-3}
 _SIZES: dict[str, ColumnType] = dict.fromkeys(("slices", "rows", "columns"), "integer")
 _FACTS: dict[str, ColumnType] = {
@@ -140,7 +140,7 @@ def continued(results: Results, earlier: Results) -> Results:
     A case whose marks differ only by rounding keeps the earlier numbers, and so its DICOM objects. A case that has
     left a searched folder (``input_keys`` of ``about``) keeps its row and its marks.
     """
-    if not _same_model(results, earlier):
+    if not same_model(results.about, earlier.about):
         return results
     same, done = _unchanged(results, earlier), earlier.cases[earlier.cases["status"] == "ok"]
     gone = done[~done["case"].isin(results.cases["case"])]
@@ -187,7 +187,7 @@ def _finish_writing(folder: Path) -> None:
 def _keep_earlier(results: Results, folder: Path) -> None:
     earlier, same = earlier_results(folder), set()
     if earlier is not None:
-        same = _unchanged(results, earlier) if _same_model(results, earlier) else same
+        same = _unchanged(results, earlier) if same_model(results.about, earlier.about) else same
         before, after = (set(zip(each.cases["case"], each.cases["status"], strict=True)) for each in (earlier, results))
         if same == {case for case, status in before if status == "ok"}:
             if before == after:
@@ -211,8 +211,9 @@ def _keep_earlier(results: Results, folder: Path) -> None:
     logger.info(f"{folder} held other results. They are now in {target}.")
 
 
-def _same_model(*both: Results) -> bool:
-    one, other = ({name: each.about[name] for name in each.about if name not in _NOT_OF_THE_MODEL} for each in both)
+def same_model(*abouts: Mapping[str, Any]) -> bool:
+    """Whether the ``about`` of two results describes one model with the same settings."""
+    one, other = ({name: about[name] for name in about if name not in _NOT_OF_THE_MODEL} for about in abouts)
     return json.loads(json.dumps(one)) == json.loads(json.dumps(other))
 
 

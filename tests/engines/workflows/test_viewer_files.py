@@ -1,9 +1,5 @@
 import json
-import shutil
-import socket
 import subprocess
-import time
-import urllib.request
 
 import nibabel
 import numpy as np
@@ -17,6 +13,7 @@ from monai_dbt import InputError, io
 from monai_dbt.core import Case
 from monai_dbt.data import simulate_cohort
 from monai_dbt.engines import write_outputs
+from tests.archives import Orthanc, installed
 from tests.io import dicom_files as files
 
 MARKS = pd.DataFrame(
@@ -30,10 +27,6 @@ def program(name, *args):
     """What another vendor's program prints; the test is skipped where it is not installed."""
     run = subprocess.run([installed(name), *map(str, args)], capture_output=True, text=True, errors="replace")
     return run.stdout + run.stderr
-
-
-def installed(name):
-    return shutil.which(name) or shutil.which(name, path="/usr/sbin") or pytest.skip(f"{name} is not installed")
 
 
 def content(item, value_type):
@@ -129,40 +122,8 @@ def test_other_programs_accept_the_simulators_files(simulated):
 
 @pytest.fixture
 def orthanc(tmp_path):
-    """A function that calls an Orthanc of this test's own, which has no DICOM port and answers only loopback."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    settings = {
-        "Name": tmp_path.name,
-        "StorageDirectory": str(tmp_path / "archive"),
-        "HttpPort": port,
-        "HttpBindAddresses": ["127.0.0.1"],
-        "RemoteAccessAllowed": False,
-        "DicomServerEnabled": False,
-    }
-    (tmp_path / "orthanc.json").write_text(json.dumps(settings))
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-    def call(route, body=None):
-        request = urllib.request.Request(
-            f"http://127.0.0.1:{port}/{route}", body, {"Content-Type": "application/dicom"}
-        )
-        with opener.open(request, timeout=30) as answer:
-            return answer.read()
-
-    log = tmp_path / "orthanc.log"
-    log.touch()
-    server = subprocess.Popen([installed("Orthanc"), f"--logfile={log}", tmp_path / "orthanc.json"])
-    try:
-        for _ in range(600):
-            if "Orthanc has started" in log.read_text() or server.poll() is not None:
-                break
-            time.sleep(0.1)
-        assert "Orthanc has started" in log.read_text(), log.read_text()
-        yield call
-    finally:
-        server.kill()
-        server.wait()
+    with Orthanc(tmp_path / "orthanc") as server:
+        yield server.call
 
 
 def test_a_round_trip_through_orthanc_keeps_one_study_and_every_byte(simulated, orthanc, tmp_path):
@@ -261,14 +222,15 @@ def test_what_cannot_be_written_is_said(tmp_path, caplog):
         (["", "ISO 2022 IR 149"], "Hong^Gilsun=洪^吉順=홍^길순"),
         ("GB18030", "Wang^Li=王^丽"),
         ("", "Doe^Jane"),
-        ("ISO_IR 6", "Doe^Jane"),
+        ("ISO_IR 6", "Doe"),
     ],
 )
-def test_the_objects_spell_the_name_as_the_image_does(tmp_path, character_set, name):
+def test_the_objects_spell_the_name_as_the_image_does(tmp_path, character_set, name, recwarn, caplog):
     case = Case("a", files.write(tmp_path / "a.dcm", SpecificCharacterSet=character_set, PatientName=name))
     spelt = pydicom.dcmread(case.image).get_item("PatientName").value
     for path in write_outputs(case, MARKS, tmp_path, ["sr", "gsps"]):
         assert spelt in path.read_bytes() and pydicom.dcmread(path).PatientName == name
+    assert name not in caplog.text + " ".join(str(each.message) for each in recwarn)
 
 
 def test_uids_follow_from_the_image_the_marks_and_the_model(tmp_path):
