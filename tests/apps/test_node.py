@@ -108,6 +108,7 @@ def test_reports_wait_for_the_archive_also_across_a_restart(tmp_path, caplog):
     assert archive.modalities == ["PR", "PR", "SR", "SR"]
 
 
+@pytest.mark.slow
 def test_whatever_step_a_kill_falls_on_the_volume_gets_one_report(tmp_path, monkeypatch):
     """The folder is copied before each change to it, and a node whose scores differ a little starts in each copy."""
     image, out, copies, lock, acknowledged = volume(tmp_path / "a"), tmp_path / "out", [], threading.RLock(), []

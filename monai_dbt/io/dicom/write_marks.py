@@ -34,6 +34,7 @@ _MAY_BE_EMPTY = {
     "PatientSex": "[MFO]",
 }
 _NAMES = ("PatientName", "ReferringPhysicianName")
+_SHORT_CAUTIONS = {"simulated images": "simulated training", "single slices": "single-slice training"}
 _PLACE = ("x", "y", "width", "height", "slice")
 _MASS = Code("4147007", "SCT", "Mass")
 _SCORE = Code("SCORE", "99MONAIDBT", "Detection score")
@@ -90,14 +91,15 @@ class _Writer:
         return corners.clip(0, self.source.shape[:0:-1])
 
     def own_series(self, number: int, what: str) -> dict[str, Any]:
-        """The arguments that give an object a series of its own, as viewers want."""
-        limits = [f"trained on {limit}" for limit in training_limits(self.findings.about)]
+        """The arguments that give an object a series of its own, as viewers want. They list its description."""
+        count = f"{len(self.marks) or 'no'} mark{'s' * (len(self.marks) != 1)}"
+        limits = [_SHORT_CAUTIONS[limit] for limit in training_limits(self.findings.about)]
         return {
             "series_instance_uid": self.uid(f"series of {what}"),
             "series_number": number,
             "sop_instance_uid": self.uid(what),
             "instance_number": 1,
-            "series_description": f"monai_dbt {what} ({', '.join([NOTICE.lower(), *limits[:1]])})",
+            "series_description": f"monai_dbt: {count} ({', '.join([NOTICE.lower(), *limits[:1]])})"[:64],
             "manufacturer": "monai_dbt",
             "manufacturer_model_name": "monai_dbt",
             "software_versions": __version__,

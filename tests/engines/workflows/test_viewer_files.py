@@ -256,7 +256,9 @@ def test_the_objects_say_what_is_left_out_and_what_the_model_has_seen(tmp_path, 
     for path in (report, state):
         for words in ("only on simulated images", "only on single slices", f"Shown are {count} of 40 marks"):
             assert words.encode() in path.read_bytes()
-        assert pydicom.dcmread(path).SeriesDescription.endswith("trained on simulated images)")
+        assert pydicom.dcmread(path).SeriesDescription == (
+            f"monai_dbt: {count or 'no'} marks (research use only, simulated training)"
+        )
     groups = highdicom.sr.srread(report).content.get_planar_roi_measurement_groups()
     assert [group.get_measurements()[0].unit.value for group in groups] == ["{score}"] * count
     assert (pydicom.dcmread(report).ConceptNameCodeSequence[0].CodeValue == "126000") == bool(count)
