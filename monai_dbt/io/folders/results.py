@@ -30,7 +30,7 @@ VIEWER_FILES = {
 }
 VIEWER_IMAGE = "image.nii.gz"
 _TABLES = ("about.json", "marks.csv", "cases.csv")
-_DERIVED = ("metrics.json", "froc.csv", "report.html")
+_DERIVED = ("metrics.json", "metrics.tex", "froc.csv", "roc.csv", "report.html", "breasts.csv", "exams.csv")
 OWN_NAMES = (*_TABLES, *_DERIVED, "viewer", "earlier")
 _NOT_OF_THE_MODEL = ("format_version", "version", "input_keys", "data", "split", "fold", "notes")
 _SAME_WITHIN = {"x": 0.1, "y": 0.1, "width": 0.1, "height": 0.1, "slice": 0, "z": 0, "depth": 0, "score": 1e-3}
@@ -70,7 +70,8 @@ def read_results(folder: PathLike) -> Results:
 
     path = folder / "marks.csv"
     required: dict[str, ColumnType] = {**BOX_COLUMNS, "slice": "number", "score": "number"}
-    marks = _columns_first(read_table(path, required, {"z": "number", "depth": "number"}), MARK_COLUMNS)
+    optional: dict[str, ColumnType] = {"z": "number", "depth": "number", "pair": "integer", "pair_case": "text"}
+    marks = _columns_first(read_table(path, required, optional), MARK_COLUMNS)
     marks["depth"] = marks["depth"].fillna(1)
     marks["z"] = marks["z"].fillna((marks["slice"] - marks["depth"] // 2).clip(lower=0))
     marks = marks.astype({name: int for name in ("slice", "z", "depth") if (marks[name] % 1 == 0).all()})
@@ -193,7 +194,8 @@ def _keep_earlier(results: Results, folder: Path) -> None:
             if before == after:
                 return
             if not (folder / "metrics.json").exists():  # The new results hold all that the old ones did.
-                (folder / "report.html").unlink(missing_ok=True)
+                for name in _DERIVED:
+                    (folder / name).unlink(missing_ok=True)
                 return
     target, current = new_earlier_folder(folder), set(map(file_name, same))
     for name in _TABLES:

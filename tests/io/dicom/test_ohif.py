@@ -23,6 +23,7 @@ from tests.io import dicom_files as files
 PLUGIN = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 SOURCE = {"qidoRoot": "/dicom-web", "wadoRoot": "/dicom-web", "imageRendering": "wadors", "enableStudyLazyLoad": True}
+SQUARE = {"PixelMeasuresSequence": {"PixelSpacing": [0.1, 0.1]}}  # OHIF misplaces marks on other pixels.
 CONFIG = {
     "extensions": [],
     "modes": [],
@@ -70,7 +71,7 @@ def ohif(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("header", [{}, files.bcs_quirks(6)], ids=["plain", "bcs-dbt"])
+@pytest.mark.parametrize("header", [{"shared": SQUARE}, files.bcs_quirks(6)], ids=["plain", "bcs-dbt"])
 def test_ohif_draws_the_mark_on_its_frame_and_opens_a_report_without_marks(ohif, tmp_path, header):
     orthanc, page, errors = ohif
     array = np.full((6, 200, 120), 400, np.uint16)
@@ -90,8 +91,6 @@ def test_ohif_draws_the_mark_on_its_frame_and_opens_a_report_without_marks(ohif,
     series.filter(has_text="1 mark").dblclick()
     pane.get_by_text("(4/6)").wait_for()
     page.get_by_role("button", name="No", exact=True).click()
-    page.wait_for_timeout(3000)
-    print("DRAWN AT ONCE", outline.count())
     pane.hover()
     for turn, frame, state in ((100, 5, "detached"), (-100, 4, "attached")):
         page.mouse.wheel(0, turn)
