@@ -135,7 +135,7 @@ class Receiver:
     def _take(self, event: Event, received: Path, transfer: _Transfer) -> int:
         with reading(received):
             item = Item.of(header := identifying_header(received))
-            study, instance = header.text("StudyInstanceUID"), event.request.AffectedSOPInstanceUID
+            study, instance = header.text("StudyInstanceUID"), event.file_meta.MediaStorageSOPInstanceUID
         if item.kind not in (Kind.VOLUME, Kind.SLICE):
             logger.info(f"Left an object from {_caller(event)}: it is {item.description}.")
             return SUCCESS

@@ -186,7 +186,7 @@ def _finish_writing(folder: Path) -> None:
 
 
 def _keep_earlier(results: Results, folder: Path) -> None:
-    earlier, same = earlier_results(folder), set()
+    earlier, same = earlier_results(folder), set[str]()
     if earlier is not None:
         same = _unchanged(results, earlier) if same_model(results.about, earlier.about) else same
         before, after = (set(zip(each.cases["case"], each.cases["status"], strict=True)) for each in (earlier, results))
