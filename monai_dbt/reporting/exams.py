@@ -1,8 +1,9 @@
 """Exams as radiologists read them: which cases belong together, their order, and which way round each is shown."""
 
 import posixpath
+import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from monai_dbt.core.dataset import Case
-from monai_dbt.core.results import EXAM_COLUMNS, SPACING_COLUMNS, STATUS_COLUMNS, Results
+from monai_dbt.core.results import EXAM_COLUMNS, SPACING_COLUMNS, STATUS_COLUMNS, Results, cautions
 from monai_dbt.io.source import VolumeSource
 
 MOST_VIEWS = 16  # More cases under one patient and study are a collection, not an exam.
+_UID = re.compile(r"[0-9]+(\.[0-9]+){3,}")
 _SIDES = {"right": "R", "left": "L"}
 _ORIGINS = {"read": "from the file", "supplied": "supplied", "assumed": "assumed"}
 
@@ -93,6 +95,12 @@ def group_exams(cases: Iterable[Case], results: Results) -> list[Exam]:
     return exams
 
 
+def notes_of(about: Mapping[str, Any]) -> list[str]:
+    """What a reader must be told of the model and of how the results were made. One note may stand without a list."""
+    notes = about.get("notes") or []
+    return list(dict.fromkeys(map(str, [*cautions(about), *(notes if isinstance(notes, list) else [notes])])))
+
+
 def filled(row: dict[Any, Any]) -> dict[Any, Any]:
     """The cells of a table's row that hold a value."""
     return {name: value for name, value in row.items() if not pd.isna(value) and value != ""}
@@ -140,7 +148,10 @@ def _hanging_order(view: View) -> tuple[int, str, bool, str]:
 
 
 def _name(patient: str | None, study: str | None, *, views: list[View]) -> str:
-    """Where no patient is named, the study is usually a long UID, and the folder that holds the views says more."""
-    if not patient:
-        return posixpath.dirname(posixpath.commonprefix([view.case.id for view in views])) or str(study)
-    return patient if not study else study if study.startswith(patient) else f"{patient} / {study}"
+    """The patient and the study. In place of a study's long UID, the folder or the words that the views' ids share."""
+    study = study and str(study)
+    if study and _UID.fullmatch(study):
+        shared = posixpath.commonprefix([view.case.id for view in views])
+        if name := posixpath.dirname(shared) or re.sub(r"[\W_]*[^\W_]*$", "", shared):
+            return name
+    return study if study and study.startswith(patient or "") else " / ".join(filter(None, [patient, study]))

@@ -20,9 +20,22 @@ _TITLES = {"heat": "Grad-CAM", "density": "Predicted density"}
 
 
 def explanation_figure(case: Case, mark: Row, explanation: Explanation) -> Figure:
-    """The mark from close, Grad-CAM and the density map over its slice, and the distributions of its four edges.
+    """Draw what a network saw at one of its marks, as a Matplotlib figure.
 
-    A network without BDPM or without distributions has fewer panels.
+    The panels show the mark from close, Grad-CAM and the predicted density map over its slice, and where each of its
+    four edges may lie. A network without a density map or without edge distributions has fewer panels.
+
+    Args:
+        case: the case that the mark was made in.
+        mark: a row of the detector's marks.
+        explanation: what ``detector.explain(case, mark)`` returned.
+
+    Example:
+        >>> import monai_dbt
+        >>> detector, case = monai_dbt.load_detector("model"), next(iter(monai_dbt.io.read_dataset("cohort")))
+        >>> mark = detector.predict(case).iloc[0].to_dict()
+        >>> explanation_figure(case, mark, detector.explain(case, mark)).axes[0].get_title()
+        'Mark'
     """
     source = open_case(case)
     image = source.read(explanation.slice).windowed(0)

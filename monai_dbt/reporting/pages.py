@@ -12,14 +12,15 @@ from numpy.typing import ArrayLike
 
 from monai_dbt import __version__
 from monai_dbt.core.dataset import Case, Dataset
-from monai_dbt.core.results import Results, cautions, operating_threshold
+from monai_dbt.core.results import Results, operating_threshold
 from monai_dbt.detectors.base import Detector
+from monai_dbt.io.naming import without_paths
 from monai_dbt.metrics.curves import count_kept
 from monai_dbt.metrics.evaluation import Evaluation
 from monai_dbt.metrics.hit_rules import RULES
 from monai_dbt.reporting import gallery
 from monai_dbt.reporting.curves import line_style, visible_curve
-from monai_dbt.reporting.exams import Exam, View, filled, group_exams, slices_of
+from monai_dbt.reporting.exams import Exam, View, filled, group_exams, notes_of, slices_of
 from monai_dbt.reporting.pictures import SLICES_AROUND, take_pictures
 from monai_dbt.reporting.tables import p_text, percent
 
@@ -33,7 +34,6 @@ def evaluation_report(
     summary: Mapping[str, Any],
     detector: Detector | None = None,
     pictures: int = gallery.PICTURES,
-    results: Results | None = None,
 ) -> str:
     """The page for one evaluation.
 
@@ -41,13 +41,10 @@ def evaluation_report(
         summary: the content of ``metrics.json``.
         detector: the model that made the marks, to add its heat maps.
         pictures: how many hits, misses and false positives get a stack of slices, each. With 0 no image is read.
-        results: those that were scored, for each case's spacing and the reason why it was not searched.
     """
     gallery.require_count(pictures)
     matches, curve, per_lesion = evaluation.matches, evaluation.curve, evaluation.variant("lesion", evaluation.volumes)
-    if results is None:
-        answers = pd.DataFrame({"case": matches.cases["case"], "status": matches.status, "slices": matches.slices})
-        results = Results(matches.marks, answers, summary["about"])
+    results = matches.results
     exams = group_exams(Dataset(matches.cases, matches.lesions), results)
     views = _views(exams)
     stops = {f"{rate:g} FP": evaluation.threshold(rate) for rate in evaluation.fps}
@@ -116,11 +113,6 @@ def prediction_report(
     )
 
 
-def comparison_report(evaluations: Mapping[str, Evaluation], summary: Mapping[str, Any]) -> str:
-    """The page for several results on the same cases. ``summary`` is the content of ``comparison.json``."""
-    return render("comparison.html", evaluations=evaluations, summary=summary)
-
-
 def render(template: str, **content: Any) -> str:
     """Fill one of the package's templates. Text in ``content`` is escaped."""
     return _environment().get_template(template).render(**content)
@@ -168,14 +160,14 @@ def _reader_parts(
     rows |= {name: {"case": name, "status": "missing"} for name, view in views.items() if view.status == "missing"}
     reasons: dict[tuple[str, str], list[str]] = {}
     for row in sorted(rows.values(), key=lambda row: row["status"])[:MOST_LISTED]:
-        reasons.setdefault((row["status"], row.get("reason", "")), []).append(row["case"])
+        reason = without_paths(str(row.get("reason", "")), [], None, {})  # A report is sent around.
+        reasons.setdefault((row["status"], reason), []).append(row["case"])
     if not stops:
         stops = {"Back to the start" if own is None else "Model's threshold": opening}
     elif own is not None:
         stops = {"Model's": own, **stops}
     return {
         "about": results.about,
-        "cautions": cautions(results.about),
         "own_threshold": own,
         "opening": int((thresholds > opening).sum()),
         "stops": {name: int((thresholds > score).sum()) for name, score in stops.items()},
@@ -206,16 +198,12 @@ def _environment() -> jinja2.Environment:
         line_style=line_style,
         visible_curve=visible_curve,
         points=_points,
+        notes_of=notes_of,
         slices_of=slices_of,
         stack_slices=2 * SLICES_AROUND + 1,
     )
-    environment.filters.update(percent=percent, p=p_text, lines=_lines, count=lambda number: f"{number:,.0f}")
+    environment.filters.update(percent=percent, p=p_text, count=lambda number: f"{number:,.0f}")
     return environment
-
-
-def _lines(notes: object) -> list[object]:
-    """The notes of an ``about.json``, where one may stand without a list."""
-    return notes if isinstance(notes, list) else [notes] if notes else []
 
 
 def _points(x: ArrayLike, y: ArrayLike) -> str:

@@ -29,7 +29,7 @@ def test_a_patient_s_study_hangs_right_before_left_and_cc_before_mlo():
 
 def test_scanned_files_take_their_exam_from_the_results():
     cases = [Case(name, Path()) for name in ("x/y/1", "x/y/2", "z")]
-    found = grouped(cases, study=["1.2", "1.2", None], side=["left", "right", None], view="cc")
+    found = grouped(cases, study=["1.2.3.4", "1.2.3.4", None], side=["left", "right", None], view="cc")
     assert found == {"x/y": ["R CC", "L CC"], "z": ["CC, side unknown"]}
 
 

@@ -28,7 +28,9 @@ def reports(tmp_path_factory):
     failed = replace(
         results,
         marks=results.marks.query("case != 'c'"),
-        cases=results.cases.assign(status=["ok", "ok", "failed", "ok"], reason=["", "", "c.nii is cut short", ""]),
+        cases=results.cases.assign(
+            status=["ok", "ok", "failed", "ok"], reason=["", "", "/home/me/c.nii is cut short", ""]
+        ),
     )
     write_comparison(dataset, {"first": results, MARKUP: failed}, folder, bootstrap=100)
     failed = replace(failed, about=failed.about | ABOUT)
@@ -132,6 +134,9 @@ def test_an_evaluation_opens_at_the_model_s_threshold_and_every_miss_opens(visit
     page.locator("#misses .card").last.click()
     assert pixels_in(page, page.locator("#stage rect.lesion").bounding_box()).min() > 230
     assert "1 of 20 in this report" in page.inner_text("#details")
+    assert "Failed: c.nii is cut short" in page.inner_text("#unanswered") and rows(page)[0][-1].endswith(
+        "from the file"
+    )
     assert "Every lesion is pictured" in page.inner_text("#left-out")
 
 

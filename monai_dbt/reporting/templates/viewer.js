@@ -6,6 +6,7 @@ export const FILE_WINDOW = { low: 0.375 * 65535, width: 0.25 * 65535 };
 const SWIPE_PER_SLICE = 24;
 const WHEEL_PER_SLICE = 40;
 const MOST_PIXELS_PER_MM = 400;
+const LEAST_IN_SIGHT = 40; // screen pixels of the image
 
 export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
@@ -20,7 +21,7 @@ const scratch = document.createElement("canvas").getContext("2d");
 
 // Sends "change" whenever it has drawn.
 export class Viewer extends EventTarget {
-  boxes = []; // each has x, y, width, height, first, last, kind, and may have a label and handles
+  boxes = []; // each has x, y, width, height, first, last, kind, and may have handles, and a label above or `below`
   layers = () => []; // gives a slice's pictures, lowest first: {extent, image}, or {extent, pixels, width, height}
   takeDrag = () => null; // may answer a press with {move, end} to use the drag for something else
   #greys = new Uint32Array(65536);
@@ -90,7 +91,10 @@ export class Viewer extends EventTarget {
 
   pan(...by) {
     const [, rows, columns] = this.volume.shape;
-    this.centre = [columns, rows].map((size, axis) => clamp(this.centre[axis] - by[axis] / this.steps[axis], 0, size));
+    this.centre = [columns, rows].map((size, axis) => {
+      const beyond = Math.max((this.middle[axis] - LEAST_IN_SIGHT) / Math.abs(this.steps[axis]), 0);
+      return clamp(this.centre[axis] - by[axis] / this.steps[axis], -beyond, size + beyond);
+    });
     this.draw();
   }
 
@@ -173,7 +177,7 @@ export class Viewer extends EventTarget {
     const [left, top, right, bottom] = this.edgesOf(box);
     const kind = box.kind + (this.slice < box.first || this.slice > box.last ? " away" : "");
     const elements = [svgElement("rect", { class: kind, x: left, y: top, width: right - left, height: bottom - top })];
-    if (box.label) elements.push(svgElement("text", { class: kind, x: left, y: top - 7 }, box.label));
+    if (box.label) elements.push(svgElement("text", { class: kind, x: left, y: box.below ? bottom + 16 : top - 7 }, box.label));
     for (const cx of box.handles ? [left, right] : []) {
       for (const cy of [top, bottom]) elements.push(svgElement("circle", { class: kind, cx, cy, r: 3.5 }));
     }

@@ -1,0 +1,1 @@
+"""A local web page on which a radiologist reads a detector's marks and corrects them."""
