@@ -2,6 +2,7 @@
 
 python benchmarks/reading.py volume     a clinical-size JPEG 2000 volume: time, memory and equality
 python benchmarks/reading.py scaling    folders of 1,000 to 20,000 files, and datasets of as many cases
+python benchmarks/reading.py importing  PACS exports of 1,000 to 10,000 volumes, with a table of boxes and a spreadsheet
 """
 
 import argparse
@@ -20,6 +21,7 @@ from clinical_volume import write_clinical_volume
 
 from monai_dbt.core.parallel import thread_budget
 from monai_dbt.io.discovery import find_cases
+from monai_dbt.io.exchange.pacs.importing import import_dicom
 from monai_dbt.io.folders.dataset import read_dataset
 from monai_dbt.io.folders.validation import require_sound
 from monai_dbt.io.volumes import open_volume
@@ -84,8 +86,33 @@ def scaling(folder: Path) -> None:
         )
 
 
+def importing(folder: Path) -> None:
+    header = pydicom.dcmread(write_clinical_volume(folder / "sample.dcm", (2, 64, 48), 2))
+    for count in (1_000, 3_000, 10_000):
+        root, boxes, facts = folder / str(count), ["SeriesInstanceUID,x,y,width,height,slice"], ["PatientID,Age"]
+        (root / "export").mkdir(parents=True)
+        for index in range(count):
+            header.PatientID, header.StudyInstanceUID = f"id{index // 4}", f"1.2.{index // 4}"
+            header.SeriesInstanceUID, header.SOPInstanceUID = f"1.3.{index}", f"1.4.{index}"
+            header.save_as(root / f"export/IM{index}")
+            boxes += [f"1.3.{index},1,2,3,4,0"] * (index % 10 == 0)
+            facts += [f"id{index // 4},60"] * (index % 4 == 0)
+        (root / "boxes.csv").write_text("\n".join(boxes))
+        (root / "facts.csv").write_text("\n".join(facts))
+        times = [time.process_time()]
+        with mock.patch("monai_dbt.io.dicom.pixels.decode_frame") as decode:
+            for _ in range(2):
+                done = import_dicom(root / "export", root / "dataset", root / "boxes.csv", root / "facts.csv")
+                assert (len(done.dataset), len(done.dataset.lesions), done.problems) == (count, count // 10, [])
+                times.append(time.process_time())
+        first, again = 1000 * np.diff(times) / count
+        print(
+            f"{count:6} files, CPU ms each: first {first:.2f}, again {again:.2f}; frames decoded: {decode.call_count}"
+        )
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=("volume", "scaling"))
+    parser.add_argument("part", choices=("volume", "scaling", "importing"))
     with tempfile.TemporaryDirectory() as scratch:
-        {"volume": volume, "scaling": scaling}[parser.parse_args().part](Path(scratch))
+        {"volume": volume, "scaling": scaling, "importing": importing}[parser.parse_args().part](Path(scratch))

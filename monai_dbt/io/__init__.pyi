@@ -10,6 +10,9 @@ from .exchange.coco import read_coco_cases as read_coco_cases
 from .exchange.coco import read_coco_results as read_coco_results
 from .exchange.coco_export import export_coco as export_coco
 from .exchange.dbtex import export_dbtex as export_dbtex
+from .exchange.download import download_dataset as download_dataset
+from .exchange.download import plan_download as plan_download
+from .exchange.pacs.importing import import_dicom as import_dicom
 from .folders.dataset import read_dataset as read_dataset
 from .folders.dataset import write_dataset as write_dataset
 from .folders.results import read_results as read_results

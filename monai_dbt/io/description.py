@@ -16,9 +16,15 @@ from monai_dbt.io.volumes import open_case, open_volume
 
 
 def describe_file(path: PathLike) -> dict[str, Any]:
-    """The kind, size, spacing and grey scale of a file or series, from headers alone; of another folder, counts.
+    """Tell the kind, size, spacing and grey scale of a file or series, or count what another folder holds.
 
-    No name, id, date, UID, description or path is among them. A damaged file raises ``InputError``.
+    The facts come from headers. No name, id, date, UID or path is among them. A damaged file raises ``InputError``.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> facts = io.describe_file("cohort/images/sim0-00002.dcm")
+        >>> facts["kind"], facts["spacing"]
+        ('volume', [1.0, 0.8, 0.8])
     """
     path = Path(path)
     with reading(path):

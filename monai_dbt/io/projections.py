@@ -32,11 +32,22 @@ def read_projections(
     pitch_mm: float | None = None,
     thickness_mm: float | None = None,
 ) -> Projections:
-    """Read a Breast Projection DICOM file, a folder with a DICOM file for each view, or plain images.
+    """Read the projections of one scan as line integrals, together with their geometry.
 
-    Plain images are a (views, rows, columns) array, in memory or in any format that ``read_volume`` reads, and need a
-    ``system``. They hold detector counts or, if they are floats whose highest values lie between 1.1 and 20, line
+    Plain images hold detector counts or, if they are floats whose highest values lie between 1.1 and 20, line
     integrals. For DICOM, the other arguments replace what the headers say.
+
+    Args:
+        source: a Breast Projection DICOM file, a folder with a DICOM file for each view, or plain images: a (views,
+            rows, columns) array, in memory or in any format that ``read_volume`` reads.
+        system: ``hologic``, ``siemens``, ``ge`` or your own ``System``. Plain images need one.
+        pitch_mm: the size of a pixel at the detector.
+        thickness_mm: the thickness of the compressed breast.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> len(io.read_projections("cohort/projections/sim0-00002.dcm").geometry.angles_deg)
+        15
     """
     preset = None if system is None else get_system(system)
     if thickness_mm is not None and not 1 <= thickness_mm <= 200:

@@ -21,13 +21,21 @@ Slices = int | slice | Sequence[int] | np.ndarray | None
 
 
 class VolumeSource(ABC):
-    """What every format offers. A subclass reads its header in ``__init__`` and its pixels in ``_decode``.
+    """An image whose header has been read, and whose slices are decoded on request. ``open_volume`` makes one.
 
     ``shape`` is (Z, Y, X) and ``spacing`` (z, y, x) in millimetres. ``files`` are all that the pixels come from.
     ``order`` lists the slices from one side of the breast to the other; it counts up unless a file stores its
     frames out of order. ``notes`` says what is unusual about the file. ``affine`` takes (slice, row, column, 1) to the
     patient's left, back and head in millimetres, as viewers place the file; it is None where the file does not say.
     ``study``, ``side`` and ``view`` are as in ``Case``, and None where the file does not say or cannot be trusted.
+
+    A subclass for a new format reads the header in ``__init__`` and the pixels in ``_decode``.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> source = io.open_volume("cohort/images/sim0-00002.dcm")
+        >>> source.read(slice(2, 5)).array.shape == (3, *source.shape[1:])
+        True
     """
 
     format: str

@@ -33,10 +33,21 @@ def read_volume(
     slice_mm: float | None = None,
     slices: Slices = None,
 ) -> Volume:
-    """Read a DICOM, NIfTI, MetaImage, NRRD, NumPy or picture file, or a folder or list of slices, as (Z, Y, X).
+    """Read a DICOM, NIfTI, MetaImage, NRRD, NumPy or picture file as a volume with the axes (slice, row, column).
 
-    ``pixel_mm`` and ``slice_mm`` replace the file's spacing. ``slices`` chooses some slices by index.
-    Raises ``InputError`` for a file that is damaged, blank, past the size limits or not a breast image.
+    A file that is damaged, blank, past the size limits or known to show something else raises ``InputError``.
+
+    Args:
+        path: a file, a folder with a file for each slice, or a list of such files.
+        pixel_mm: the size of a pixel, to use instead of the file's.
+        slice_mm: the step between slices, likewise.
+        slices: the indices of the slices to decode; by default all.
+
+    Example:
+        >>> import monai_dbt
+        >>> volume = monai_dbt.read_volume("cohort/images/sim0-00002.dcm", slices=[4, 5])
+        >>> len(volume.array), volume.spacing
+        (2, (1.0, 0.8, 0.8))
     """
     return open_volume(path, pixel_mm, slice_mm).read(slices)
 
@@ -47,7 +58,16 @@ def open_volume(
     slice_mm: float | None = None,
     any_modality: bool = False,
 ) -> VolumeSource:
-    """Read only the header of what ``read_volume`` reads. ``any_modality`` admits DICOM images of other organs."""
+    """Read only the header of an image, and return a source from which slices can be decoded.
+
+    The first three arguments are those of ``read_volume``. ``any_modality`` admits DICOM images of other organs.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> source = io.open_volume("cohort/images/sim0-00002.dcm")
+        >>> source.format, source.pixel_source
+        ('DICOM', 'read')
+    """
     listed = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(file) for file in path]
     where = listed[0] if len(listed) == 1 else listed[0].parent
     with reading(where):
@@ -61,7 +81,13 @@ def open_volume(
 
 
 def open_case(case: Case) -> VolumeSource:
-    """The header of a case's image, with the spacing that the case supplies."""
+    """Open a case's image as ``open_volume`` does, with the spacing that the case supplies.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> [io.open_case(case).spacing for case in io.read_dataset("cohort")][0]
+        (1.0, 0.8, 0.8)
+    """
     if not isinstance(case.image, Volume):
         return open_volume(case.files or case.image, case.pixel_mm, case.slice_mm)
     source = MemorySource(case.id, case.image)
@@ -70,7 +96,14 @@ def open_case(case: Case) -> VolumeSource:
 
 
 def read_case(case: Case) -> Volume:
-    """A case's whole volume."""
+    """Read the whole volume of a case, with the spacing that the case supplies.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> case, *_ = io.read_dataset("cohort")
+        >>> io.read_case(case).windowed().dtype.name
+        'float32'
+    """
     return open_case(case).read()
 
 

@@ -12,7 +12,19 @@ from monai_dbt.metrics.merging import merge_runs
 
 
 def import_coco_results(detections: PathLike, annotations: PathLike, image_ids: ImageIds = None) -> Results:
-    """Join per-slice detections in depth as CU-Net's are, so that false marks count per volume, not per slice."""
+    """Make results from another detector's COCO detections, so that they can be evaluated and compared.
+
+    Boxes on single slices are joined in depth as CU-Net's are, so that false marks count per volume and not per slice.
+    The arguments are those of ``io.read_coco_results``.
+
+    Example:
+        >>> import pathlib
+        >>> from monai_dbt.engines.workflows.coco_results import import_coco_results
+        >>> _ = pathlib.Path("one.json").write_text('{"images": [{"id": 7, "file_name": "left.png"}]}')
+        >>> _ = pathlib.Path("found.json").write_text('[{"image_id": 7, "bbox": [5, 6, 7, 8], "score": 0.9}]')
+        >>> import_coco_results("found.json", "one.json").marks["case"].tolist()
+        ['left']
+    """
     cases, boxes = read_coco_cases(annotations), read_coco_results(detections, annotations, image_ids)
     slices = cases.set_index("case")["slices"]
     merged = [

@@ -51,23 +51,24 @@ def import_bcs_dbt(
     """Match the volumes below ``download`` with the collection's tables. Boxes are moved to stored coordinates.
 
     Args:
+        download: any folder above the DICOM files.
         paths: the file-paths tables of one or more splits; by default those that lie in ``download``.
         labels: their labels tables, likewise.
         boxes: their boxes tables, likewise.
         lesions: with ``masses``, architectural distortions stay in the table but are ignored.
         actionable: these volumes show something that was not biopsied and has no box. As ``unlabelled`` they are
             never negatives; as ``normal`` they are, as in the challenge.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> io.write_dataset(io.import_bcs_dbt("download").dataset, "bcs")  # doctest: +SKIP
     """
     download = Path(download).absolute()
     if not download.is_dir():
         raise InputError(f"The download {download} is not a folder.")
     files = list(files_under(download))
-    cases = _read_all(dbtex.read_paths, paths, files, "file-paths")
-    if cases is None:
-        raise InputError(f"{download} holds no table named *file-paths*.csv. Put it there, or name it as paths.")
-    label_table = _read_all(dbtex.read_labels, labels, files, "labels")
-    box_table = _read_all(dbtex.read_boxes, boxes, files, "boxes")
-    cases = cases.assign(label=cases["case"].map(_label_names(label_table)), split=_splits(cases["table"]))
+    tables = find_tables(download, files, paths, labels, boxes)
+    cases, box_table = read_listing(**tables), _read_all(dbtex.read_boxes, tables["boxes"])
     cases["image"] = cases["case"].map(_locate(cases, [file for file in files if file.suffix.lower() != ".csv"]))
     absent = cases.loc[cases["image"].isna(), "case"].tolist()
     cases = cases.dropna(subset="image")
@@ -91,15 +92,37 @@ def import_bcs_dbt(
     return BcsImport(Dataset(cases, found, "BCS-DBT"), absent, failed)
 
 
-def _read_all(
-    read: Callable[[PathLike], pd.DataFrame], given: Tables, files: Sequence[Path], word: str
-) -> pd.DataFrame | None:
+def find_tables(
+    folder: Path, files: Sequence[Path], paths: Tables = None, labels: Tables = None, boxes: Tables = None
+) -> dict[str, Any]:
+    """The tables of each sort: those given, or else those of a folder's ``files`` whose names say so."""
+    found = {}
+    for sort, word, given in (("paths", "file-paths", paths), ("labels", "labels", labels), ("boxes", "boxes", boxes)):
+        if given is None:
+            names = {file: re.sub("[ _]", "-", file.name.lower()) for file in files if file.suffix.lower() == ".csv"}
+            given = [file for file, name in names.items() if word in name]
+        found[sort] = [given] if isinstance(given, str | os.PathLike) else list(given)
+    if not found["paths"]:
+        raise InputError(f"{folder} holds no table named *file-paths*.csv. Get it from the collection's page at TCIA.")
+    return found
+
+
+def read_listing(paths: Sequence[PathLike], labels: Sequence[PathLike], boxes: Sequence[PathLike]) -> pd.DataFrame:
+    """A row for each listed volume, with its ``case``, ``series``, ``split``, ``label`` and ``has_lesion``."""
+    cases, box_table = _read_all(dbtex.read_paths, paths), _read_all(dbtex.read_boxes, boxes)
+    assert cases is not None
+    label = cases["case"].map(_label_names(_read_all(dbtex.read_labels, labels)))
+    return cases.assign(
+        series=[PurePosixPath(path.replace("\\", "/")).parent.name for path in cases["classic_path"]],
+        split=_splits(cases["table"]),
+        label=label,
+        has_lesion=label.isin(["benign", "cancer"])
+        | cases["case"].isin([] if box_table is None else box_table["case"]),
+    )
+
+
+def _read_all(read: Callable[[PathLike], pd.DataFrame], tables: Sequence[PathLike]) -> pd.DataFrame | None:
     """The tables of one sort as one, with each row's ``case``, ``table`` and ``row``."""
-    if given is None:
-        given = [
-            file for file in files if file.suffix.lower() == ".csv" and word in re.sub("[ _]", "-", file.name.lower())
-        ]
-    tables = [given] if isinstance(given, str | os.PathLike) else given
     if not tables:
         return None
     table = pd.concat(
@@ -109,7 +132,7 @@ def _read_all(
     table["view"] = table["view"].str.lower()
     table["case"] = table["patient"] + "_" + table["study"] + "_" + table["view"]
     problems = _complaints(table[~table["view"].str.match("[lr]")], "the view {view!r} does not begin with l or r.")
-    twice = table.duplicated(["case", "X", "Y", "Slice"] if word == "boxes" else "case")
+    twice = table.duplicated(["case", "X", "Y", "Slice"] if read is dbtex.read_boxes else "case")
     raise_problems(problems + _complaints(table[twice], "{case} is listed twice. Give one version of each table."))
     return table
 

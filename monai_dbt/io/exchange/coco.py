@@ -76,7 +76,7 @@ def read_coco_cases(annotations: PathLike) -> pd.DataFrame:
     if (partial := ~_is_whole(images)).any():
         raise InputError(
             f"{annotations} has only some slices of the case {images['case'][partial].iloc[0]!r}, so its false marks "
-            "cannot be counted. Predict on val.json or test.json, or export with --all-slices."
+            "cannot be counted. Predict on val.json or test.json, or export with all_slices."
         )
     cases = images.drop_duplicates("case", ignore_index=True)
     cases = cases.rename(columns={"height": "rows", "width": "columns"}).assign(status="ok", reason="")

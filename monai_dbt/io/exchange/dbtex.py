@@ -64,12 +64,24 @@ def export_dbtex(dataset: Dataset, results: Results, path: PathLike) -> pd.DataF
     """Write marks as a challenge submission, in the challenge's frame, and return the table.
 
     The scorer takes ``Z + Depth / 2`` as a mark's slice, so the range is centred on the slice of best focus.
+
+    Args:
+        dataset: gives each case's ``patient``, ``study`` and ``view``, as that of ``import_bcs_dbt`` does.
+        results: the marks for those cases.
+        path: the new CSV file.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> dataset = io.read_dataset("cohort")
+        >>> dataset.cases["study"] = "first"
+        >>> list(io.export_dbtex(dataset, io.read_results("results"), "submission.csv"))[:3]
+        ['PatientID', 'StudyUID', 'View']
     """
     marks = results.marks[["case", "x", "y", "width", "height", "slice", "depth", "score"]]
     if not (known := marks["case"].isin(dataset.cases["case"])).all():
         raise InputError(f"The results have the case {marks['case'][~known].iloc[0]!r}, which the dataset lacks.")
     if not {"study", "view"} <= set(dataset.cases) or dataset.cases[["study", "view"]].isna().any(axis=None):
-        raise InputError("A challenge file needs each case's 'study' and 'view'. Use 'import bcs-dbt' to get them.")
+        raise InputError("A challenge file needs each case's 'study' and 'view'. An import of BCS-DBT gives them.")
     marks = turn_boxes(marks.merge(_frames(dataset.select(marks["case"])), on="case", how="left"))
     half = np.minimum(marks["depth"] // 2, marks["slice"])
     table = pd.DataFrame(

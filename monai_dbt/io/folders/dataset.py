@@ -1,6 +1,7 @@
 """A dataset folder: ``cases.csv``, ``lesions.csv`` and, if a reader rejected places, ``negatives.csv``."""
 
 import os
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pandas as pd
 
 from monai_dbt.core.dataset import SPLITS, Dataset
 from monai_dbt.core.errors import InputError, raise_problems
-from monai_dbt.core.files import PathLike
+from monai_dbt.core.files import PathLike, atomic_path
 from monai_dbt.io.folders.tables import ColumnType, read_table, write_table
 
 BOX_COLUMNS: dict[str, ColumnType] = {
@@ -18,13 +19,14 @@ BOX_COLUMNS: dict[str, ColumnType] = {
     "slice": "integer",
 }
 
-_CASE_OPTIONS: dict[str, ColumnType] = {
+CASE_OPTIONS: dict[str, ColumnType] = {
     **dict.fromkeys(("patient", "patient_id", "study", "view", "split", "projections"), "text"),
+    **dict.fromkeys(("series_uid", "sop_uid"), "text"),
     **dict.fromkeys(("pixel_mm", "slice_mm"), "number"),
     **dict.fromkeys(("fold", "slices", "rows", "columns"), "integer"),
     **dict.fromkeys(("labelled", "labeled", "turned"), "flag"),
 }
-_LESION_OPTIONS: dict[str, ColumnType] = {"depth": "number", "kind": "text", "ignore": "flag"}
+LESION_OPTIONS: dict[str, ColumnType] = {"depth": "number", "kind": "text", "ignore": "flag"}
 _OTHER_NAMES = {"labeled": "labelled", "patient_id": "patient"}  # missed, these would leak or make false negatives
 _PATH_COLUMNS = ("image", "projections")
 _SPLIT_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
@@ -83,13 +85,15 @@ def write_dataset(dataset: Dataset, folder: PathLike) -> None:
         cases[column] = cases[column].map(
             lambda path: _relative(Path(path), folder) if path else "", na_action="ignore"
         )
-    unused = [name for name in ("depth", "ignore") if name in lesions and not lesions[name].fillna(0).any()]
-    write_table(lesions.drop(columns=unused), folder / "lesions.csv")
-    if len(dataset.negatives):
-        write_table(dataset.negatives, folder / "negatives.csv")
-    else:
+    unused = [name for name in ("depth", "ignore") if name in lesions and not lesions[name].dropna().any()]
+    tables = {"cases.csv": cases, "lesions.csv": lesions.drop(columns=unused), "negatives.csv": dataset.negatives}
+    if dataset.negatives.empty:
+        del tables["negatives.csv"]
+    with ExitStack() as together:  # On a full disk, no new table is left beside an old one.
+        for name, table in tables.items():
+            write_table(table, together.enter_context(atomic_path(folder / name)))
+    if dataset.negatives.empty:
         (folder / "negatives.csv").unlink(missing_ok=True)
-    write_table(cases, folder / "cases.csv")
 
 
 def cases_table(folder: PathLike) -> Path:
@@ -121,8 +125,16 @@ def flag_rows(table: pd.DataFrame, bad: pd.Series, path: PathLike, message: str)
     return [f"{path}, row {number}: {message.format_map(row)}" for number, row in rows.items()]
 
 
+def standard_splits(table: pd.DataFrame, path: PathLike, problems: list[str]) -> pd.Series:
+    """The ``split`` column as ``train``, ``val`` and ``test``. Each other word adds a problem."""
+    splits = table["split"].str.lower().replace(_SPLIT_SPELLINGS)
+    unknown = splits.notna() & ~splits.isin(SPLITS)
+    problems += flag_rows(table, unknown, path, "the split {split!r} is not train, val or test.")
+    return splits
+
+
 def _read_cases(path: Path, problems: list[str]) -> pd.DataFrame:
-    cases = read_table(path, {"case": "text", "image": "text"}, _CASE_OPTIONS, problems)
+    cases = read_table(path, {"case": "text", "image": "text"}, CASE_OPTIONS, problems)
     if cases.empty and not problems:
         raise InputError(f"{path} lists no cases.")
     cases = cases.rename(columns={other: name for other, name in _OTHER_NAMES.items() if name not in cases})
@@ -140,10 +152,8 @@ def _read_cases(path: Path, problems: list[str]) -> pd.DataFrame:
         problems += flag_rows(cases, bad, path, f"{column!r} must be above 0, or empty.")
         cases[column] = cases[column].mask(bad)
     if "split" in cases:
-        cases["split"] = cases["split"].str.lower().replace(_SPLIT_SPELLINGS)
+        cases["split"] = standard_splits(cases, path, problems)
         empty = cases["split"].isna()
-        unknown = ~empty & ~cases["split"].isin(SPLITS)
-        problems += flag_rows(cases, unknown, path, "the split {split!r} is not train, val or test.")
         problems += flag_rows(cases, empty & cases["labelled"], path, "'split' is empty. Write train, val or test.")
     return cases[~twice]
 
@@ -156,7 +166,7 @@ def _read_lesions(path: Path, cases: pd.DataFrame, problems: list[str], cases_ar
                 "if nobody has looked, set 'labelled' to false in cases.csv."
             )
         return _completed(pd.DataFrame(columns=list(BOX_COLUMNS)))
-    lesions = _completed(read_table(path, BOX_COLUMNS, _LESION_OPTIONS, problems))
+    lesions = _completed(read_table(path, BOX_COLUMNS, LESION_OPTIONS, problems))
     if "kind" in lesions:
         lesions["kind"] = lesions["kind"].str.lower()
     unlabelled = lesions["case"].isin(cases.loc[~cases["labelled"], "case"])

@@ -1,9 +1,12 @@
-"""CSV tables, as programs write them and as people save them from a spreadsheet."""
+"""CSV and Excel tables, as programs write them and as people save them from a spreadsheet."""
 
 import csv
 import io
 import re
+import warnings
+import zipfile
 from collections.abc import Collection, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -43,12 +46,22 @@ def read_table(
     optional: Mapping[str, ColumnType] | None = None,
     problems: list[str] | None = None,
 ) -> pd.DataFrame:
-    """Read a UTF-8 table. The index holds each row's number as a spreadsheet shows it.
+    """Read a UTF-8 text table or an ``.xlsx`` workbook. The index holds each row's number as a spreadsheet shows it.
 
-    ``required`` columns must be there and filled; ``optional`` ones may be absent or have empty cells (NaN). Their
-    names match whatever the case and spacing. Other columns are numbers if all their cells are, else text.
-    The separator is a comma, semicolon, tab or bar; title rows, empty rows and empty columns are passed over.
-    Bad cells raise one ``InputError``; or, if a list of ``problems`` is given, are added to it and their rows dropped.
+    The separator is a comma, semicolon, tab or bar. Title rows, empty rows and empty columns are passed over. Column
+    names match whatever their case and spacing. A column that is not named here is numbers if all its cells are.
+
+    Args:
+        path: the file.
+        required: the type of each column that must be there and filled: ``text``, ``number``, ``integer`` or ``flag``.
+        optional: the type of each column that may be absent or have empty cells.
+        problems: a list that receives a message for each bad cell, whose row is then left out. Without it, one
+            ``InputError`` lists them all.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> io.read_table("cohort/cases.csv", {"case": "text"}).loc[2, "case"]
+        'sim0-00000'
     """
     path, required = Path(path), required or {}
     types = {**(optional or {}), **required}
@@ -78,7 +91,15 @@ def read_table(
 
 
 def write_table(table: pd.DataFrame, path: PathLike) -> None:
-    """Write a table atomically. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Write a CSV table atomically. Text that a spreadsheet would run as a formula gets a leading apostrophe.
+
+    Example:
+        >>> import pandas as pd
+        >>> from monai_dbt import io
+        >>> io.write_table(pd.DataFrame({"case": ["007", "=1+1"]}), "table.csv")
+        >>> io.read_table("table.csv")["case"].tolist()
+        ['007', '=1+1']
+    """
     table = table.rename(columns=_escape)
     for name in table:
         if not pd.api.types.is_numeric_dtype(table[name]):
@@ -100,7 +121,7 @@ def _read_cells(
     path: Path, required: Collection[str], known: Collection[str], problems: list[str]
 ) -> tuple[dict[str, _Column], np.ndarray, str]:
     """The columns of stripped cells under the header, the number of each row, and the separator."""
-    text = _read_text(path)
+    text = _read_text(path, known)
     separator, header_row = _find_header(path, text, required, known)
     rows: list[list[str]] = []
     try:
@@ -136,16 +157,43 @@ def _column(raw: np.ndarray) -> _Column:
     return _Column(codes, pd.Series([cell.strip() for cell in distinct], dtype=object))
 
 
-def _read_text(path: Path) -> str:
+def _read_text(path: Path, known: Collection[str]) -> str:
     if not path.is_file():
         raise InputError(f"{path} does not exist or is not a file.")
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise InputError(f"{path} is larger than the limit for a table, {MAX_TABLE_BYTES // 2**20} MiB.")
+    if path.suffix.lower() == ".xlsx":
+        return _sheet_as_text(path, known)
+    if path.suffix.lower() in (".xls", ".ods"):
+        raise InputError(f"{path} is in a format that cannot be read. Save the table as .xlsx or as 'CSV UTF-8'.")
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save the table as 'CSV UTF-8'.") from error
+
+
+def _sheet_as_text(path: Path, known: Collection[str]) -> str:
+    """As CSV, the first visible sheet of a workbook that has the most known column names near its top."""
+    import openpyxl
+
+    with zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_TABLE_BYTES:
+            raise InputError(f"{path} unpacks to more than the limit for a table, {MAX_TABLE_BYTES // 2**20} MiB.")
+    with warnings.catch_warnings(action="ignore"), path.open("rb") as file:  # it warns of each feature that it skips
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        sheets, wanted = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"], set(map(_plain, known))
+        for sheet in sheets:
+            sheet.reset_dimensions()  # some programs state a wrong size
+        tops = ([*sheet.iter_rows(max_row=_HEADER_WITHIN_ROWS, values_only=True)] for sheet in sheets)
+        scores = [len(wanted & {_plain(str(cell)) for row in top for cell in row}) for top in tops]
+        text = io.StringIO()
+        for row in sheets[scores.index(max(scores))].iter_rows(values_only=True):
+            cells = (str(cell).removesuffix(" 00:00:00") if isinstance(cell, datetime) else cell for cell in row)
+            csv.writer(text, lineterminator="\n").writerow(cells)
+            if text.tell() > MAX_TABLE_BYTES:
+                raise InputError(f"{path} is larger than the limit for a table, {MAX_TABLE_BYTES // 2**20} MiB.")
+    return text.getvalue()
 
 
 def _plain(name: str) -> str:

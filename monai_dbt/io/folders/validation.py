@@ -15,6 +15,7 @@ from tqdm import tqdm
 from monai_dbt.core.dataset import Dataset
 from monai_dbt.core.errors import InputError, raise_problems
 from monai_dbt.core.files import content_key
+from monai_dbt.io.dicom.source import DicomSource
 from monai_dbt.io.folders.dataset import leaks
 from monai_dbt.io.spacing import spacing_fault
 from monai_dbt.io.volumes import open_case
@@ -63,6 +64,7 @@ def require_sound(dataset: Dataset) -> Dataset:
 def check_images(dataset: Dataset) -> ImageCheck:
     """Open the header of each case's image."""
     problems, facts, files = [], {}, {}
+    uids = dict(dataset.cases.reindex(columns=["case", "sop_uid"]).dropna().to_numpy())
     boxes = lesions_by_case(dataset)
     for negative in dataset.negatives.to_dict("records"):
         boxes.setdefault(negative["case"], []).append(negative | {"where": f"negatives.csv, case {negative['case']!r}"})
@@ -74,6 +76,9 @@ def check_images(dataset: Dataset) -> ImageCheck:
         except InputError as error:
             problems.append(f"Case {case.id!r}: {error}")
             continue
+        uid = source.frames[0][0].text("SOPInstanceUID") if isinstance(source, DicomSource) else None
+        if uid and uids.get(case.id, uid) != uid:  # as when the next export reuses the names of the last
+            problems.append(f"Case {case.id!r}: its file now holds another image than the one of its 'sop_uid'.")
         impossible = spacing_fault(source.shape, source.spacing, source.pixel_source, source.slice_source)
         facts[case.id] = (*source.shape, *source.spacing[1:], source.pixel_source, impossible, source.spacing_doubt)
         files[case.id] = source.files

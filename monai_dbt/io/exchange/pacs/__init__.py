@@ -1,0 +1,1 @@
+"""Makes a dataset from a PACS export, its annotations and a spreadsheet."""
