@@ -4,6 +4,13 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
+FEATURES = {
+    "download": ["idc-index>=0.13"],
+    "node": ["pynetdicom>=3.0"],
+    "onnx": ["onnx", "onnxscript"],
+    "review": ["flask>=3.1", "waitress>=3.0.1"],
+}
+
 setup(
     name="monai_dbt",
     version="0.1.0",
@@ -15,11 +22,11 @@ setup(
     packages=[*find_packages(include=["monai_dbt*"]), "monai_dbt.bundles"],
     package_dir={"monai_dbt": "monai_dbt", "monai_dbt.bundles": "bundles"},
     package_data={
-        "": ["py.typed", "*.pyi", "templates/*"],
-        "monai_dbt.bundles": ["*/LICENSE", "*/configs/*", "*/docs/*"],
+        "": ["py.typed", "*.pyi", "templates/*", "static/*"],
+        "monai_dbt.bundles": ["*/LICENSE", "*/configs/*", "*/docs/*", "starter/models/*"],
     },
     install_requires=[
-        "filelock",
+        "filelock>=3.11",
         "fire",
         "highdicom>=0.28",
         "huggingface_hub",
@@ -28,10 +35,11 @@ setup(
         "jinja2",
         "lazy_loader",
         "matplotlib",
-        "monai>=1.6",
+        "monai>=1.6,<1.7",  # A bundle's config is read through the internals of its parser.
         "nibabel",
         "numba",
         "numpy>=2",
+        "openpyxl>=3.1",
         "openvino>=2026.5",
         "pandas>=2.2",
         "pillow>=10.1",
@@ -43,17 +51,17 @@ setup(
         "tensorboard",
         "threadpoolctl",
         "timm",
-        "torch>=2.11",
+        "torch>=2.11,<2.16",  # 2.16 has no torch.jit.interface, without which MONAI 1.6 cannot be imported.
         "torchvision>=0.26",
         "tqdm",
     ],
     extras_require={
+        **FEATURES,
         "test": [
+            *(name for names in FEATURES.values() for name in names),
             "hypothesis",
             "jsonschema",
-            "onnx",
             "onnxruntime",
-            "onnxscript",
             "playwright",
             "pylibjpeg",
             "pylibjpeg-openjpeg",
@@ -62,7 +70,6 @@ setup(
             "scikit-learn",
         ],
         "docs": ["mkdocs<2", "mkdocstrings[python]"],
-        "onnx": ["onnx", "onnxscript"],
         "tutorials": ["ipykernel", "nbclient"],
         "lint": ["import-linter", "mypy", "ruff"],
     },

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import platformdirs
 from filelock import FileLock, Timeout
@@ -20,6 +21,8 @@ PathLike = str | os.PathLike[str]
 _LONGEST = 60
 _WORTH_REMEMBERING = 2**23  # bytes; a smaller file is read again as fast as its checksum is looked up
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+# Not filelock's is_singleton, which the version that monai[all] asks for lacks.
+_locks: WeakValueDictionary[Path, Any] = WeakValueDictionary()
 
 
 @contextmanager
@@ -64,7 +67,8 @@ def lock_folder(folder: Path) -> AbstractContextManager[Any]:
     """
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        return FileLock(folder.resolve() / ".lock", is_singleton=True).acquire(blocking=False)
+        path = folder.resolve() / ".lock"
+        return _locks.setdefault(path, FileLock(path)).acquire(blocking=False)
     except Timeout:
         raise InputError(f"Another run is writing to {folder}. Wait for it, or choose another folder.") from None
 
