@@ -21,8 +21,8 @@ from torch.utils.data import DataLoader
 from monai_dbt import data, engines, io, load_detector
 from monai_dbt.core import Case, Volume, Window
 from monai_dbt.detectors import choose_device
-from monai_dbt.detectors.devices import reduced_precision
-from monai_dbt.detectors.slicewise.plan import best_candidates, network_input, plan_looks
+from monai_dbt.detectors.runtimes.pytorch import reduced_precision
+from monai_dbt.detectors.slicewise.plan import best_candidates, network_input, plan_passes
 
 
 class Check:
@@ -36,7 +36,7 @@ class Check:
         frames = breast_frames(*((6, 200, 150) if rehearse else SHAPE))
         self.case = Case("volume", Volume(frames, windows=(Window((256, 768), padding=(0, 4)),)))
         self.detector = load_detector(self.model, str(self.device), runtime="eager")
-        self.volume, self.looks = self.detector.prepare(self.case), plan_looks(len(frames), 1, flips=False)
+        self.volume, self.passes = self.detector.prepare(self.case), plan_passes(len(frames), 1, flips=False)
 
     def preparation_equals_that_on_the_cpu(self) -> None:
         source, preparation = io.open_case(self.case), self.detector.preparation
@@ -44,7 +44,7 @@ class Check:
         np.testing.assert_allclose(there, data.prepare_volume(source, preparation).image, atol=1e-3)
 
     def reduced_precision_is_close_to_float32(self) -> None:
-        images, network = network_input(self.volume, self.looks[:2]), self.detector.networks[0]
+        images, network = network_input(self.volume, self.passes[:2]), self.detector.networks[0]
         with torch.inference_mode():
             exact = network(images)
             with self._mixed_precision():
@@ -70,13 +70,13 @@ class Check:
     def prediction_survives_running_out_of_memory(self) -> None:
         """This process alone is allowed 1 GB more than it holds, which the device's free memory does not show."""
         runtime = load_detector(self.model, str(self.device), runtime="eager").runtimes[0]
-        expected = runtime.run(self.volume, self.looks)
+        expected = runtime.run(self.volume, self.passes)
         if not self.rehearse:
             torch.cuda.empty_cache()
             share = (torch.cuda.memory_reserved() + 1e9) / torch.cuda.mem_get_info()[1]
             torch.cuda.set_per_process_memory_fraction(share)
         try:
-            found = runtime.run(self.volume, self.looks)
+            found = runtime.run(self.volume, self.passes)
         finally:
             if not self.rehearse:
                 torch.cuda.set_per_process_memory_fraction(1.0)
@@ -106,14 +106,14 @@ class Check:
 
         @torch.inference_mode()
         def eager() -> None:
-            for look in self.looks:
-                best_candidates(network(network_input(self.volume, [look]))).cpu()
+            for slice_pass in self.passes:
+                best_candidates(network(network_input(self.volume, [slice_pass]))).cpu()
 
         baseline = self._seconds(eager)
         for name in ("eager",) if self.rehearse else ("eager", "compiled"):
             detector = load_detector(self.model, str(self.device), runtime=name)
             detector.inference = detector.inference.model_copy(update={"min_score": self._score_of_the_best(20)})
-            seconds = self._seconds(lambda d=detector: d.runtimes[0].run(self.volume, self.looks))
+            seconds = self._seconds(lambda d=detector: d.runtimes[0].run(self.volume, self.passes))
             print(f"  {name}: network {seconds:.3f} s, {baseline / seconds:.1f} times as fast as float32 (target 4)")
             seconds = self._seconds(lambda d=detector: d.detect(self.case))
             print(f"  {name}: from decoded pixels to marks {seconds:.3f} s (target 0.15)")
@@ -142,14 +142,14 @@ class Check:
 
     def _score_of_the_best(self, count: int) -> float:
         """Untrained, every location passes the threshold; this lets about ``count`` a slice through."""
-        scores = self.detector.runtimes[0].run(self.volume, self.looks)[..., 4]
+        scores = self.detector.runtimes[0].run(self.volume, self.passes)[..., 4]
         return float(np.median(scores[:, count]))
 
     def _network(self) -> torch.nn.Module:
         return engines.initial_network(engines.make_recipe("paper", **self.changes), "random", device=self.device)
 
     def _batch(self) -> dict[str, torch.Tensor]:
-        images = network_input(self.volume, self.looks[:4]).cpu()
+        images = network_input(self.volume, self.passes[:4]).cpu()
         return data.collate_slices(
             [{"image": each, "boxes": [[16, 16, 60, 60]], "density": each[:1].sigmoid()} for each in images]
         )

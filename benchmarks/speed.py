@@ -26,7 +26,7 @@ from speed_inputs import python_process, timed, write_copies, write_untrained_mo
 import monai_dbt
 from monai_dbt import data, engines, io, metrics
 from monai_dbt.core import Case
-from monai_dbt.detectors.slicewise.plan import plan_looks
+from monai_dbt.detectors.slicewise.plan import plan_passes
 from monai_dbt.engines.workflows.bundles import bundle_folder
 
 PARTS = ("plain", "clinical", "stages", "small", "training")
@@ -85,11 +85,11 @@ class Benchmark:
         prepared, ours = timed(lambda: eager.prepare(Case("few", volume)))
         show("Preparing, ours with the breast mask", ours, plain=plain)
 
-        fcos, looks = plain_pipeline.build(), plan_looks(FEW[0], 1, flips=False)
+        fcos, passes = plain_pipeline.build(), plan_passes(FEW[0], 1, flips=False)
         plain = timed(lambda: plain_pipeline.predict(fcos, slices))[1]
-        exact, ours = timed(lambda: eager.runtimes[0].run(prepared, looks))
+        exact, ours = timed(lambda: eager.runtimes[0].run(prepared, passes))
         show("Network, eager", ours, plain=plain)
-        rows, ours = timed(lambda: converted.runtimes[0].run(prepared, looks))
+        rows, ours = timed(lambda: converted.runtimes[0].run(prepared, passes))
         show("Network, OpenVINO, with its start", ours, plain=plain)
         print(f"  largest differences from eager: score {abs(rows - exact)[..., 4].max():.1e}", end="")
         print(f", each slice's best box {abs(rows - exact)[:, 0, :4].max():.1e} pixels")

@@ -84,7 +84,8 @@ def write_pictures(folder):
 )
 def test_the_blob_lands_on_itself(tmp_path, write, preparation, inference):
     image = write(tmp_path)
-    case = Case("007", image, slice_mm=SPACING[0] if write in (write_numpy, write_pictures) else None)
+    bare = write in (write_numpy, write_pictures)
+    case = Case("007", image, pixel_mm=0.2 if bare else None, slice_mm=SPACING[0] if bare else None)
     detector = SlicewiseDetector(BlobFinder(), preparation, inference)
     engines.predict_cases(detector, [case], tmp_path / "results")
     results = io.read_results(tmp_path / "results")

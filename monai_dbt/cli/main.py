@@ -5,6 +5,7 @@ import importlib
 import inspect
 import logging
 import pkgutil
+import re
 import sys
 from collections.abc import Sequence
 
@@ -51,8 +52,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return args.run(args)
     except (InputError, OSError) as error:
-        print(f"monai-dbt: error: {error}", file=sys.stderr)
+        print(f"monai-dbt: error: {error}{_flags_named(str(error), args)}", file=sys.stderr)
         return 1 if isinstance(error, FailedCasesError) else 2
     except KeyboardInterrupt:
         print("monai-dbt: interrupted", file=sys.stderr)
         return 130
+
+
+def _flags_named(message: str, args: argparse.Namespace) -> str:
+    """The library's errors name arguments as Python does. This gives the command's options of those names."""
+    options = [
+        f"--{name.replace('_', '-')}" for name in vars(args) if "_" in name and re.search(rf"\b{name}\b", message)
+    ]
+    new = [option for option in options if option not in message]
+    return f" (With this command: {', '.join(new)}.)" if new else ""

@@ -30,14 +30,17 @@ def _pack(args: argparse.Namespace) -> int:
 def _export_network_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a training run's output folder, or a packed bundle")
     parser.add_argument("--out", required=True, type=Path, metavar="FILE", help="NAME.onnx or NAME.pt2")
+    parser.add_argument(
+        "--trust-code", action="store_true", help="let a model with its author's own parts run their code"
+    )
 
 
 def _export_network(args: argparse.Namespace) -> int:
     """Write a trained network as an ONNX or torch.export file, for other runtimes."""
-    from monai_dbt.engines.workflows.train import stored_network
+    from monai_dbt.detectors.slicewise.model import stored_network
     from monai_dbt.networks.exporting import export_network
 
-    export_network(stored_network(args.model), args.out)
+    export_network(stored_network(args.model, args.trust_code), args.out)
     print(f"Wrote {args.out}")
     return 0
 

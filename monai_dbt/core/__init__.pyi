@@ -2,7 +2,6 @@ from .boxes import CanvasMap as CanvasMap
 from .dataset import Case as Case
 from .dataset import Dataset as Dataset
 from .errors import InputError as InputError
-from .errors import require_no_failures as require_no_failures
 from .geometry import Geometry as Geometry
 from .geometry import Grid as Grid
 from .geometry import Projections as Projections

@@ -3,7 +3,7 @@
 Tables that users see hold ``x, y, width, height``; the two functions below are the only place that swaps.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -60,11 +60,27 @@ def flip_boxes(boxes: np.ndarray, size: tuple[int, ...], axes: tuple[int, ...]) 
     return flipped
 
 
-@dataclass(frozen=True)
-class CanvasMap:
+def plane_matrix(linear: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """The 3 x 3 matrix that takes a point (row, column, 1) to ``linear @ point + shift``."""
+    return np.vstack([np.column_stack([linear, shift]), (0, 0, 1)])
+
+
+def move_boxes(boxes: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """``(N, 4)`` boxes under a ``plane_matrix``. A box that is turned becomes that of its inscribed ellipse."""
+    boxes, linear = np.asarray(boxes, np.float64).reshape(-1, 4), matrix[:2, :2]
+    centres = box_centres(boxes) @ linear.T + matrix[:2, 2]
+    halves = np.sqrt(((boxes[:, 2:] - boxes[:, :2]) / 2) ** 2 @ (linear**2).T)
+    return (np.hstack([centres - halves, centres + halves]).round(8) + 0.0).astype(np.float32)  # 0 stays 0.
+
+
+class CanvasMap(NamedTuple):
     """Crop to ``window`` (row0, col0, row1, col1), resize to ``size`` (rows, columns), then ``mirror`` the columns.
 
     Padding is added below and to the right, so it moves nothing.
+
+    Example:
+        >>> CanvasMap(window=(10, 0, 110, 50), size=(50, 25)).to_canvas([[10, 10, 30, 20]]).tolist()
+        [[0.0, 5.0, 10.0, 10.0]]
     """
 
     window: tuple[int, int, int, int]
@@ -76,17 +92,16 @@ class CanvasMap:
         """Canvas pixels per stored pixel, along rows and columns."""
         return np.divide(self.size, np.subtract(self.window[2:], self.window[:2]))
 
+    @property
+    def matrix(self) -> np.ndarray:
+        """The map from stored to canvas coordinates, as ``move_boxes`` takes it."""
+        scale = self.scale * (1, -1 if self.mirror else 1)
+        return plane_matrix(np.diag(scale), (0, self.mirror * self.size[1]) - scale * self.window[:2])
+
     def to_canvas(self, boxes: np.ndarray) -> np.ndarray:
         """``(N, 4)`` stored boxes on the canvas. They are not clipped."""
-        corners = (np.reshape(boxes, (-1, 2, 2)) - np.array(self.window[:2], np.float64)) * self.scale
-        return self._mirrored(corners).reshape(-1, 4).astype(np.float32)
+        return move_boxes(boxes, self.matrix)
 
     def to_stored(self, boxes: np.ndarray) -> np.ndarray:
         """The inverse of ``to_canvas``."""
-        corners = self._mirrored(np.array(boxes, np.float64).reshape(-1, 2, 2)) / self.scale + self.window[:2]
-        return corners.reshape(-1, 4).astype(np.float32)
-
-    def _mirrored(self, corners: np.ndarray) -> np.ndarray:
-        if self.mirror:
-            corners[..., 1] = self.size[1] - corners[:, ::-1, 1]
-        return corners
+        return move_boxes(boxes, np.linalg.inv(self.matrix))

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -44,6 +45,26 @@ def raise_problems(problems: Sequence[str]) -> None:
     if problems:
         rest = [f"and {len(problems) - MOST_LISTED:,} more"] if len(problems) > MOST_LISTED else []
         raise InputError("\n  ".join([f"{len(problems):,} problems:", *problems[:MOST_LISTED], *rest]))
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The error, then the one that it was raised from, and so on."""
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def error_cause(error: BaseException) -> str:
+    """What went wrong beneath MONAI's wrapping errors, with the line if it lies in the user's own code."""
+    cause = next(each for each in causes(error) if type(each) is not RuntimeError or each.__cause__ is None)
+    files = [(Path(frame.filename), frame.lineno) for frame in traceback.extract_tb(cause.__traceback__)]
+    libraries = (Path(__file__).parents[1], Path(os.__file__).parent)
+    own = [
+        f" ({file.name}, line {line})"
+        for file, line in files
+        if file.is_file() and "site-packages" not in file.parts and not any(map(file.is_relative_to, libraries))
+    ]
+    return f"{type(cause).__name__}: {str(cause)[:500]}{''.join(own[-1:])}"
 
 
 class FailedCasesError(InputError):

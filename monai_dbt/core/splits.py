@@ -32,9 +32,15 @@ def make_splits(dataset: Dataset, seed: int = 0, fold: int | None = None, select
     """Follow the ``fold`` or ``split`` column, and draw by patient what the table leaves open.
 
     Args:
+        seed: of the draw. A training run's own seed never changes it.
         fold: score this fold and train on the others. The ``split`` column is then not used.
         selects: the run chooses something (an epoch, a setting) on ``val``. It then gets validation patients who are
             not scored, from the training patients if need be.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> make_splits(io.read_dataset("cohort")).scored_name
+        'test'
     """
     dataset = dataset.labelled()
     rng, cases, none = np.random.default_rng(seed), dataset.cases, dataset.select([])
@@ -66,17 +72,28 @@ def with_lesions(dataset: Dataset) -> pd.Series:
 
 
 def limit_normals(dataset: Dataset, per_lesion_case: float, seed: int = 0) -> Dataset:
-    """Every case with lesions, and a seeded choice of at most this many normal cases for each."""
+    """Every case with lesions, and a seeded choice of at most this many normal cases for each.
+
+    Cases with places that a reader rejected are always kept.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> dataset = limit_normals(io.read_dataset("cohort"), 0)
+        >>> len(dataset) == dataset.lesions["case"].nunique()
+        True
+    """
     if not isinstance(per_lesion_case, int | float) or not 0 <= per_lesion_case < np.inf:
         raise InputError(f"The normal cases for each case with lesions must be 0 or more, not {per_lesion_case!r}.")
     diseased, names = with_lesions(dataset), dataset.cases["case"]
     normal = np.random.default_rng(seed).permutation(names[~diseased].tolist())
-    return dataset.select([*names[diseased], *normal[: int(per_lesion_case * diseased.sum())]])
+    return dataset.select(
+        [*names[diseased], *dataset.negatives["case"], *normal[: int(per_lesion_case * diseased.sum())]]
+    )
 
 
 def _by_fold(dataset: Dataset, fold: int) -> tuple[Dataset, Dataset]:
     if "fold" not in dataset.cases:
-        raise InputError(f"--fold needs a fold column in the cases.csv of {dataset.name!r}.")
+        raise InputError(f"Scoring a fold needs a fold column in the cases.csv of {dataset.name!r}.")
     folds, names = pd.to_numeric(dataset.cases["fold"], errors="coerce"), dataset.cases["case"]
     if not (folds == fold).any():
         known = ", ".join(f"{each:g}" for each in sorted(folds.dropna().unique()))
@@ -115,5 +132,5 @@ def fold_numbers(dataset: Dataset) -> list[int]:
     usable = with_lesions(dataset)[labelled].groupby(dataset.cases["fold"]).any()
     if len(usable) < 2 or not usable.all():
         cause = "only one fold" if len(usable) < 2 else f"no lesion in fold {usable.idxmin():g}"
-        raise InputError(f"{dataset.name!r} has {cause}. Change its 'fold' column, or draw new folds with --folds.")
+        raise InputError(f"{dataset.name!r} has {cause}. Change its 'fold' column, or have new folds drawn.")
     return [int(fold) for fold in usable.index]

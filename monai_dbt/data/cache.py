@@ -5,7 +5,7 @@ import logging
 import math
 import shutil
 from collections.abc import Iterable
-from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,24 +14,33 @@ from tqdm.auto import tqdm
 from monai_dbt.core.boxes import CanvasMap
 from monai_dbt.core.dataset import Case
 from monai_dbt.core.errors import InputError, raise_problems
-from monai_dbt.core.files import PathLike, atomic_path, file_stamps, fingerprint, write_json
+from monai_dbt.core.files import PathLike, atomic_path, content_key, fingerprint, write_json
 from monai_dbt.core.parallel import map_in_threads, rank, world_size
-from monai_dbt.core.volume import WINDOW_RULE
 from monai_dbt.data.preparation import Preparation, PreparedVolume, prepare_volume
 from monai_dbt.io.source import VolumeSource
 from monai_dbt.io.volumes import open_case
 from monai_dbt.transforms.breast import Tissue
 
-LAYOUT = 1  # Raise this when preparation or the files change: older entries are then no longer found.
-
 logger = logging.getLogger(__name__)
 
 
-class VolumeCache:
-    """Entries are keyed on the source files (path, size, time), their spacing and the preparation.
+def image_key(case: Case) -> str | None:
+    """A key of the bytes in a case's image files, wherever they lie; None for a volume in memory."""
+    files = open_case(case).files
+    return content_key(files)[:16] if files else None
 
-    Each is an array file and a JSON file, written atomically in that order. An entry that cannot be read is made
-    again, so a run can be stopped at any moment, and several runs can share the folder.
+
+class VolumeCache:
+    """Keeps prepared volumes in a folder, by the content of their files, their spacing and their preparation.
+
+    An entry is an array file and a JSON file, written atomically in that order. One that cannot be read is made again,
+    so a run can be stopped at any moment, and several runs can share the folder.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> case = next(iter(io.read_dataset("cohort")))
+        >>> VolumeCache("cache", Preparation(pixel_mm=1.0)).load(case).image.dtype
+        dtype('float16')
     """
 
     def __init__(self, folder: PathLike, preparation: Preparation):
@@ -69,8 +78,8 @@ class VolumeCache:
         prepared, entry = prepare_volume(open_case(case), self.preparation), self._entry(case)
         with atomic_path(entry.with_suffix(".npy")) as partial:
             np.save(partial, prepared.image)
-        facts = {name: value for name, value in vars(prepared).items() if name != "image"}
-        write_json(entry.with_suffix(".json"), facts | {"canvas": asdict(prepared.canvas)})
+        facts = {name: value for name, value in vars(prepared).items() if name not in ("image", "transform")}
+        write_json(entry.with_suffix(".json"), facts | {"canvas": prepared.canvas._asdict()})
         return prepared
 
     def _read(self, case: Case) -> PreparedVolume | None:
@@ -88,7 +97,7 @@ class VolumeCache:
             source = open_case(case)
             if not source.files:
                 raise InputError(f"Case {case.id!r} is a volume in memory; only files can be cached.")
-            key = [LAYOUT, WINDOW_RULE, file_stamps(source.files), source.spacing, self.preparation.model_dump()]
+            key = [_code_key(), content_key(source.files), source.spacing, self.preparation.model_dump()]
             self._entries[case] = self.folder / fingerprint(key)
         return self._entries[case]
 
@@ -99,7 +108,7 @@ class VolumeCache:
         if need / 2 > free:  # Cropping to the breast saves about half.
             raise InputError(
                 f"The cache needs up to {need / 1e9:.2f} GB, but {self.folder} has {free / 1e9:.2f} GB free. "
-                "Choose another place with --cache_dir."
+                "Choose another place as cache_dir."
             )
 
     def _most_bytes(self, source: VolumeSource) -> float:
@@ -107,6 +116,14 @@ class VolumeCache:
         if pixel_mm is not None:
             pixels = min(pixels, math.prod(source.shape[1:]) * math.prod(source.spacing[1:]) / pixel_mm**2)
         return 2 * source.shape[0] * pixels
+
+
+@cache
+def _code_key() -> str:
+    """Entries that other code prepared are not found."""
+    package = Path(__file__).parents[1]
+    steps = ("core/volume.py", "data/preparation.py", "transforms/breast.py", "transforms/canvas.py")
+    return content_key([package / name for name in (*steps, "io/dicom/windows.py", "io/pictures.py")])
 
 
 def _tuples(facts: dict) -> dict:

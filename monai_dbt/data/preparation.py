@@ -1,6 +1,7 @@
 """From an opened file to the slices that a network sees: window, breast mask, canvas."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -12,28 +13,35 @@ from torch import Tensor
 from monai_dbt.core.boxes import CanvasMap
 from monai_dbt.core.parallel import map_in_threads, thread_budget
 from monai_dbt.core.settings import Settings
-from monai_dbt.core.volume import Volume
+from monai_dbt.core.volume import Volume, plain_range
 from monai_dbt.io.source import VolumeSource
-from monai_dbt.transforms.breast import Tissue, measure_tissue, segment_breast
-from monai_dbt.transforms.canvas import draw_on_canvas, plan_canvas
-from monai_dbt.transforms.stacking import stack_indices
+from monai_dbt.transforms.breast import Tissue, survey_breast, survey_plan
+from monai_dbt.transforms.canvas import draw_on_canvas, pad_canvas, plan_canvas, stack_gap, stack_indices
 
 _Side = Annotated[int, Field(ge=32, le=4096)]
-_SURVEY_SLICES = 5  # The breast's outline and brightness are measured on this many slices,
-_SURVEY_SIDE = 256  # thinned to about this many pixels a side.
+SampleTransform = Callable[[dict[str, Any]], Any]
 
 
 class Preparation(Settings):
-    """How volumes are prepared. A model stores this, so inference cannot drift from training."""
+    """The arguments of ``FitToCanvasd`` and ``StackSlicesd``. A model stores them, so prediction repeats training.
+
+    Example:
+        >>> Preparation(pixel_mm=0.4).size
+        (1000, 500)
+    """
 
     size: tuple[_Side, _Side] = (1000, 500)  #: the most rows and columns of the canvas
     pixel_mm: float | None = Field(None, gt=0)  #: of the canvas; None scales each breast to fill ``size``
     context_mm: float = Field(0.0, ge=0)  #: from a slice to the two stacked with it; 0 takes its neighbours
+    robust: bool = True  #: keep metal, implants and paddles out of the window, the outline and the statistics
 
 
 @dataclass(frozen=True, eq=False)
 class PreparedVolume:
-    """``image`` is ``(Z, rows, columns)`` float16 in 0..1 on the canvas; ``image[i]`` is stored slice ``order[i]``."""
+    """``image`` is ``(Z, rows, columns)`` float16 in 0..1 on the canvas; ``image[i]`` is stored slice ``order[i]``.
+
+    ``prepare_volume`` makes one.
+    """
 
     image: np.ndarray | torch.Tensor  #: a tensor on a CUDA device, else an array
     canvas: CanvasMap
@@ -42,10 +50,21 @@ class PreparedVolume:
     spacing: tuple[float, float, float]  #: as stored, in mm
     order: list[int]
     gap: int  #: slices between the channels of a stack
+    transform: SampleTransform | None = None  #: for each stack; None stands for ``NormaliseBreastd``
+    air: float = 0.0  #: the value with which stacks are padded
 
     def stacks(self, centres: int | np.ndarray) -> torch.Tensor:
         """``(..., 3, rows, columns)`` float32 in 0..1. Only those slices are read."""
         return torch.as_tensor(self.image[stack_indices(centres, len(self.image), self.gap)]).float()
+
+    def inputs(self, centres: np.ndarray) -> torch.Tensor:
+        """The stacks around ``centres`` as a network takes them: padded, then transformed."""
+        stacks = pad_canvas(self.stacks(centres), self.air)
+        if self.transform is None:
+            return self.tissue.normalise(stacks)
+        rest = {"tissue": self.tissue, "boxes": np.empty((0, 4), np.float32), "labels": np.empty(0, int)}
+        images = [torch.as_tensor(self.transform({"image": stack, **rest})["image"]) for stack in stacks.cpu()]
+        return torch.stack([image.as_subclass(Tensor) for image in images]).to(stacks)
 
     def to(self, device: torch.device) -> "PreparedVolume":
         """The volume with its slices on a CUDA device; for the CPU, itself."""
@@ -63,18 +82,30 @@ def prepare_volume(
 ) -> PreparedVolume:
     """Prepare a volume a few slices at a time, so that memory does not depend on its stored size.
 
+    The result is that of ``FitToCanvas``, by the same functions, in half precision.
+
     Args:
         around: decode only the stack around this stored slice; the other slices stay black.
         reduced: decode no more detail than the canvas holds, where the codec can. The canvas stays the same, but its
             pixels are smoothed by another filter and may move by half of one.
         device: window and resize there, and leave the slices there. The volume is then decoded in one piece.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> prepared = prepare_volume(io.open_volume("cohort/images/sim0-00002.dcm"), Preparation(pixel_mm=1.0))
+        >>> len(prepared.stacks(10))
+        3
     """
+    if preparation.pixel_mm is not None:
+        source.require_plausible_spacing()
+    if not preparation.robust:
+        source.windows = plain_range(source.windows)
     count, rows, columns = source.shape
     order, positions = np.array(source.order), np.argsort(source.order)
     sample, survey = _survey(source)
-    mask = segment_breast(survey)
+    mask, tissue = survey_breast(survey, preparation.robust)
     canvas = plan_canvas(mask, (rows, columns), preparation.size, source.spacing[1:], preparation.pixel_mm)
-    gap = max(round(preparation.context_mm / source.spacing[0]), 1)
+    gap = stack_gap(preparation.context_mm, source.spacing[0])
     reduce = max(math.floor(-math.log2(canvas.scale.max())), 0) if reduced else 0
 
     image: Any = np.zeros((count, *canvas.size), np.float16)
@@ -88,15 +119,12 @@ def prepare_volume(
         decoded = len(sample.array) == count and source.order == sorted(source.order) and not reduce
         for number, part in enumerate([sample] if decoded else source.chunks(size, reduce)):
             image[positions[number * size : (number + 1) * size]] = _on_canvas(_cropped(part, source, canvas), canvas)
-    return PreparedVolume(image, canvas, measure_tissue(survey, mask), source.shape, source.spacing, source.order, gap)
+    return PreparedVolume(image, canvas, tissue, source.shape, source.spacing, source.order, gap)
 
 
 def _survey(source: VolumeSource) -> tuple[Volume, np.ndarray]:
     """A few evenly spread slices: as they were read, and thinned and windowed."""
-    count, rows, columns = source.shape
-    chosen = np.unique(((np.arange(_SURVEY_SLICES) + 0.5) / _SURVEY_SLICES * count).astype(int))
-    step = min(max(max(rows, columns) // _SURVEY_SIDE, 1), rows, columns)
-    thinned = slice(step // 2, None, step)
+    chosen, thinned = survey_plan(source.shape)
     sample = source.read(np.array(source.order)[chosen])
     return sample, _section(sample, thinned, thinned).windowed()
 

@@ -1,6 +1,6 @@
 """Training samples of three slices with their boxes, and batches of them in an order that resuming does not change."""
 
-import multiprocessing
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +19,7 @@ from monai_dbt.core.parallel import rank, thread_budget, world_size
 from monai_dbt.data.cache import VolumeCache
 from monai_dbt.data.preparation import PreparedVolume
 from monai_dbt.transforms.canvas import pad_canvas
+from monai_dbt.transforms.tensors import as_boxes
 
 IN_FOCUS = 0.25  # A lesion is a target within this share of its depth from its central slice,
 VISIBLE = 0.6  # neither target nor background up to this share, and beyond it an echo that crops can seek out.
@@ -32,8 +33,14 @@ class SliceDataset(torch.utils.data.Dataset):
 
     Args:
         negatives: the share of samples drawn instead from any slice of any case: normal cases, and the lesion-free
-            slices of the others.
+            slices of the others. If the dataset lists places that a reader rejected, half of these show one.
         off_centre: draw any slice on which the lesion is in focus, not only its central one.
+
+    Example:
+        >>> from monai_dbt import data, io
+        >>> samples = SliceDataset(io.read_dataset("cohort"), VolumeCache("cache", data.Preparation(pixel_mm=1.0)))
+        >>> sorted(samples[0])
+        ['boxes', 'image', 'labels', 'tissue']
     """
 
     def __init__(
@@ -52,6 +59,9 @@ class SliceDataset(torch.utils.data.Dataset):
         self._case, self._boxes = lesions["case"].map(number).to_numpy(int), boxes_from_table(lesions)
         self._slice, self._depth = lesions["slice"].to_numpy(int), lesions["depth"].to_numpy(float)
         self._ignore = lesions["ignore"].to_numpy(bool)
+        rejected = dataset.negatives
+        places = rejected["case"].map(number), rejected["slice"].astype(int), boxes_from_table(rejected)
+        self._rejected = list(zip(*places, strict=True))
         self._targets = np.flatnonzero(~self._ignore)
         if not len(self._targets):
             raise InputError(f"{dataset.name!r} has no lesions to train on.")
@@ -63,10 +73,15 @@ class SliceDataset(torch.utils.data.Dataset):
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         rng = np.random.default_rng([self.seed, 0, index])
-        if rng.random() < self.negatives:
+        negative, sought = rng.random() < self.negatives, np.empty((0, 4))
+        if negative and self._rejected and rng.random() < 0.5:
+            case, stored, sought = self._rejected[rng.integers(len(self._rejected))]
+            volume = self.cache.load(self.cases[case])
+            centre = volume.order.index(stored)
+        elif negative:
             case = int(rng.integers(len(self.cases)))
             volume = self.cache.load(self.cases[case])
-            centre = rng.integers(len(volume.image))
+            centre = int(rng.integers(len(volume.image)))
         else:
             turn, place = divmod(index, len(self))
             lesion = np.random.default_rng([self.seed, 1, turn]).permutation(self._targets)[place]
@@ -74,19 +89,21 @@ class SliceDataset(torch.utils.data.Dataset):
             volume = self.cache.load(self.cases[case])
             (central,), (depth,) = self._extents(volume, np.array([lesion]))
             reach = int(IN_FOCUS * depth) if self.off_centre else 0
-            centre = rng.integers(max(central - reach, 0), min(central + reach + 1, len(volume.image)))
-        sample = self._sample(volume, np.flatnonzero(self._case == case), int(centre))
+            centre = int(rng.integers(max(central - reach, 0), min(central + reach + 1, len(volume.image))))
+        sample = self._sample(volume, np.flatnonzero(self._case == case), centre, sought)
         if isinstance(self.transform, Randomizable):
             self.transform.set_random_state(int(rng.integers(2**31)))
         return sample if self.transform is None else self.transform(sample)  # bool(Compose) would reseed it.
 
-    def _sample(self, volume: PreparedVolume, lesions: np.ndarray, centre: int) -> dict[str, Any]:
+    def _sample(self, volume: PreparedVolume, lesions: np.ndarray, centre: int, sought: np.ndarray) -> dict[str, Any]:
+        """A box in ``sought`` is background that crops seek out, as they do a lesion's echo."""
         central, depths = self._extents(volume, lesions)
         away = abs(centre - central) / depths
-        boxes = clip_boxes(volume.canvas.to_canvas(self._boxes[lesions]), volume.canvas.size)
+        boxes = clip_boxes(volume.canvas.to_canvas(np.vstack([self._boxes[lesions], sought])), volume.canvas.size)
         labels = np.select(
             [self._ignore[lesions], away <= IN_FOCUS, away <= VISIBLE], [IGNORED, LESION, IGNORED], PADDING
         )
+        labels = np.pad(labels, (0, len(boxes) - len(labels)), constant_values=PADDING)
         shown = box_areas(boxes) > 0
         return {"image": volume.stacks(centre), "boxes": boxes[shown], "labels": labels[shown], "tissue": volume.tissue}
 
@@ -102,16 +119,25 @@ def collate_slices(samples: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
     """``image`` (B, 3, H, W), ``boxes`` (B, M, 4), ``labels`` (B, M) and, if the samples have it, ``density``.
 
     Images are padded with their darkest value to a common multiple of 32. Boxes are float32 and padded to a common
-    M >= 1 with the label ``PADDING``, so a batch without lesions is an ordinary batch.
+    M >= 1 with the label ``PADDING``, so a batch without lesions is an ordinary batch. Pass it to any loader as
+    ``collate_fn``.
+
+    Example:
+        >>> samples = [{"image": torch.zeros(3, 40, 20), "boxes": boxes} for boxes in ([], [[2, 2, 9, 9]])]
+        >>> batch = collate_slices(samples)
+        >>> batch["image"].shape, batch["labels"].tolist()
+        (torch.Size([2, 3, 64, 32]), [[0], [1]])
     """
+    if wrong := [shape for sample in samples if len(shape := tuple(sample["image"].shape)) != 3]:
+        raise InputError(f"A sample's image is a stack (C, Y, X), not {wrong[0]}. Add StackSlicesd.")
     rows, columns = (max(sample["image"].shape[axis] for sample in samples) for axis in (-2, -1))
     batch = {}
     for key in ("image", "density") if "density" in samples[0] else ("image",):
         images = [convert_to_tensor(sample[key], torch.float32) for sample in samples]
         batch[key] = torch.stack([pad_canvas(image, float(image.min()), (rows, columns)) for image in images])
-    boxes = [torch.as_tensor(sample["boxes"], dtype=torch.float32).reshape(-1, 4) for sample in samples]
+    boxes = [torch.from_numpy(as_boxes(sample["boxes"])) for sample in samples]
     labels = [
-        torch.as_tensor(sample.get("labels", [LESION] * len(own)), dtype=torch.int64)
+        convert_to_tensor(sample.get("labels", [LESION] * len(own)), torch.int64, wrap_sequence=True)
         for sample, own in zip(samples, boxes, strict=True)
     ]
     batch["boxes"] = pad_sequence([*boxes, torch.zeros(1, 4)], batch_first=True)[:-1]
@@ -144,21 +170,29 @@ def slice_loader(
 ) -> DataLoader:
     """A loader of ``steps`` batches an epoch. ``batch_size`` counts the samples of all processes together.
 
-    ``workers`` are processes that make samples ahead of the steps; None chooses their number.
+    Args:
+        workers: processes that make samples ahead of the steps. None chooses their number on Linux, where they are
+            forked, and takes none elsewhere, because a spawned process would run the user's script again.
+
+    Example:
+        >>> samples = [{"image": torch.zeros(3, 32, 32), "boxes": []}] * 6
+        >>> len(list(slice_loader(samples, batch_size=2, steps=3)))
+        3
     """
     cuda = torch.device(device).type == "cuda"
     if workers is None:
         workers = _workers(cuda, steps)
     if type(workers) is not int or workers < 0:
-        raise InputError(f"--workers must be a whole number from 0, not {workers!r}.")
+        raise InputError(f"workers must be a whole number from 0, not {workers!r}.")
     if batch_size % world_size():
-        raise InputError(f"--batch_size ({batch_size}) must be a multiple of the {world_size()} processes.")
+        raise InputError(f"batch_size ({batch_size}) must be a multiple of the {world_size()} processes.")
     return DataLoader(
         dataset,
         batch_size // world_size(),
         sampler=EpochSampler(steps * batch_size),
         collate_fn=collate_slices,
         num_workers=workers,
+        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
         persistent_workers=cuda and workers > 0,  # The CPU's one worker is soon started, and ends with training.
         pin_memory=cuda,
         generator=torch.Generator(),  # Starting the loader then draws nothing from the global random state.
@@ -167,7 +201,8 @@ def slice_loader(
 
 def _workers(cuda: bool, steps: int) -> int:
     """A GPU needs many to keep it fed. On the CPU one is enough, and it is not worth starting for a few steps."""
+    if sys.platform != "linux":
+        return 0
     if cuda:
         return min(max(thread_budget() - 1, 4), 12)  # torchrun sets a budget of one thread unless told otherwise.
-    forks = multiprocessing.get_all_start_methods()[0] == "fork"  # Other workers would run the user's script again.
-    return int(forks and thread_budget() > 1 and steps >= 20)
+    return int(thread_budget() > 1 and steps >= 20)

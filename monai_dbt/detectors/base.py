@@ -1,9 +1,10 @@
 """The protocol that every detector follows."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -12,11 +13,21 @@ from monai_dbt.core.files import PathLike
 from monai_dbt.core.results import Detection, Explanation
 from monai_dbt.core.volume import Volume
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 OPERATING_FPS = 2.0  # A stored threshold keeps this many false positives per volume, or per slice in 2D data.
 
 
 class Detector(ABC):
-    """Finds masses in one case at a time. Prediction, evaluation and reports know no more of it than this."""
+    """Finds masses in one case at a time. Prediction, evaluation and reports know no more of it than this.
+
+    Example:
+        >>> from monai_dbt import load_detector
+        >>> marks = load_detector("model").predict("cohort/images/sim0-00002.dcm")
+        >>> marks["case"].unique().tolist()
+        ['sim0-00002']
+    """
 
     @abstractmethod
     def detect(self, case: Case) -> Detection:
@@ -45,14 +56,21 @@ class Detector(ABC):
         """What the detector saw at one of a case's marks, if it can show that."""
         return None
 
-    def predict(self, source: PathLike | Volume | Case) -> pd.DataFrame:
-        """The marks of a file, series folder, volume or case, with the columns of ``marks.csv``."""
-        if isinstance(source, Case):
+    def predict(self, source: "PathLike | Volume | Case | Tensor") -> pd.DataFrame:
+        """The marks of a file, a series folder, a volume or a case, with the columns of ``marks.csv``.
+
+        A ``MetaTensor`` is a volume ``(1, Z, Y, X)`` with its spacing, as ``LoadImaged`` gives it with ``DBTReader``.
+        """
+        if isinstance(source, str | os.PathLike):
+            case = Case(Path(Path(source).name.removesuffix(".gz")).stem, Path(source))
+        elif isinstance(source, Case):
             case = source
         elif isinstance(source, Volume):
             case = Case("volume", source)
         else:
-            case = Case(Path(Path(source).name.removesuffix(".gz")).stem, Path(source))
+            from monai_dbt.transforms.tensors import as_volume
+
+            case = Case("volume", as_volume(source))
         marks = self.detect(case).marks
         marks.insert(0, "case", case.id)
         return marks

@@ -14,18 +14,30 @@ from monai_dbt.detectors.base import Detector
 from monai_dbt.detectors.store import models_folder, read_description
 
 
-def load_detector(model: PathLike | Sequence[PathLike], device: str | None = None, **options: Any) -> Detector:
+def load_detector(
+    model: PathLike | Sequence[PathLike], device: str | None = None, trust_code: bool = False, **options: Any
+) -> Detector:
     """The detector in a run's output folder, a bundle's folder or zip, or ``hf://OWNER/NAME`` on Hugging Face.
 
-    Only ``model.json`` and the tensors of ``model.pt`` are read, and nothing in the bundle is executed. Several
-    networks that prepare volumes alike, such as the folds of a cross-validation, make an ensemble. ``device`` is
-    ``cpu``, ``cuda`` or ``cuda:N``; by default CUDA where there is one. ``options`` choose how a network runs, such as
-    ``fast=True``.
+    Only ``model.json`` and the tensors of ``model.pt`` are read. Nothing in them is executed without ``trust_code``.
+
+    Args:
+        model: one model, or several networks that prepare volumes alike, such as the folds of a cross-validation.
+            Those make an ensemble.
+        device: ``cpu``, ``cuda`` or ``cuda:N``. By default it is CUDA where there is one.
+        trust_code: allow a model with parts of its author's own to run their code. Other models never run any.
+        options: how a network runs, such as ``fast=True``.
+
+    Example:
+        >>> load_detector("model", "cpu").describe()["model"]
+        'cunet (lcnet_035)'
     """
     scratch = Path(tempfile.mkdtemp(prefix="monai_dbt-"))
     try:
         models = [model] if isinstance(model, str | os.PathLike) else model
-        detector = _load([models_folder(each, scratch) for each in models], device, options)
+        detector = _load(
+            [models_folder(each, scratch) for each in models], device, {**options, "trust_code": trust_code}
+        )
     except BaseException:
         shutil.rmtree(scratch, ignore_errors=True)
         raise

@@ -17,7 +17,7 @@ from monai_dbt import __version__
 from monai_dbt.core.errors import InputError, reading
 from monai_dbt.core.files import PathLike, atomic_path, checksum, write_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 knew no robust preparation, recorded transforms or networks of the user's own.
 MAX_DESCRIPTION_BYTES = 16 * 2**20
 MODEL_FILES = ("model.json", "model.pt")
 MAX_UNPACKED_BYTES = 2 * 2**30
@@ -40,8 +40,8 @@ def read_description(folder: PathLike) -> dict[str, Any]:
         if path.stat().st_size > MAX_DESCRIPTION_BYTES:
             raise InputError(f"{path} is larger than {MAX_DESCRIPTION_BYTES >> 20} MiB, so it describes no model.")
         description = dict(json.loads(path.read_bytes()))
-    if (version := description.get("format_version")) != FORMAT_VERSION:
-        raise InputError(f"{path} has the format version {version!r:.20}; this release reads {FORMAT_VERSION}.")
+    if (version := description.get("format_version")) not in range(1, FORMAT_VERSION + 1):
+        raise InputError(f"{path} has the format version {version!r:.20}; this release reads 1 to {FORMAT_VERSION}.")
     with reading(weights):
         if checksum(weights) != description.get("sha256"):
             raise InputError(f"{weights} is damaged, or is not the file that {path.name} describes. Copy both again.")

@@ -23,6 +23,13 @@ class VolumeEvaluator(Evaluator):
 
     Afterwards ``state.metrics`` has ``mean_sensitivity``, ``results`` the marks, and ``threshold`` the operating point.
     Under ``torchrun`` the processes share the cases, and each scores the marks of all.
+
+    Example:
+        >>> from monai_dbt import io, load_detector
+        >>> evaluator = VolumeEvaluator(load_detector("model"), io.read_dataset("cohort").split("val"))
+        >>> evaluator.run()
+        >>> list(evaluator.state.metrics)
+        ['mean_sensitivity']
     """
 
     def __init__(
@@ -55,10 +62,23 @@ class FROCHandler(IgniteMetricHandler):
     """Puts the mean sensitivity of an epoch into ``engine.state.metrics``; fits ``key_val_metric``.
 
     ``output_transform`` turns ``engine.state.output`` into the two lists that ``metrics.FROCMetric`` takes, for
-    example ``monai.handlers.from_engine(["pred", "label"])``.
+    example ``monai.handlers.from_engine(["pred", "label"])``. ``options`` are the metric's other arguments.
+
+    Example:
+        >>> import torch
+        >>> from ignite.engine import Engine
+        >>> boxes = torch.tensor([[10.0, 10, 20, 20]])
+        >>> engine = Engine(lambda *_: ([{"boxes": boxes, "scores": torch.ones(1)}], [{"boxes": boxes}]))
+        >>> FROCHandler().attach(engine, "froc")
+        >>> engine.run([0]).metrics["froc"]
+        1.0
     """
 
     def __init__(
-        self, rule: str = "centre", fps: Sequence[float] = VOLUME_FPS, output_transform: Callable[[Any], Any] = tuple
+        self,
+        rule: str = "centre",
+        fps: Sequence[float] = VOLUME_FPS,
+        output_transform: Callable[[Any], Any] = tuple,
+        **options: Any,
     ) -> None:
-        super().__init__(FROCMetric(rule, fps), output_transform=output_transform, save_details=False)
+        super().__init__(FROCMetric(rule, fps, **options), output_transform=output_transform, save_details=False)

@@ -1,6 +1,7 @@
 """The Ignite engine that trains a detection network."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,14 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
-from monai_dbt.core.errors import InputError
+from monai_dbt.core.errors import InputError, error_cause
 from monai_dbt.core.parallel import rank, world_size
-from monai_dbt.detectors.devices import reduced_precision
+from monai_dbt.data.slices import collate_slices
+from monai_dbt.detectors.runtimes.pytorch import reduced_precision
 from monai_dbt.engines.distributed import gather, join_processes
-from monai_dbt.networks.dense import DetectionNetwork
+from monai_dbt.transforms.breast import Tissue
 from monai_dbt.transforms.canvas import pad_canvas
+from monai_dbt.transforms.intensity import DensityMapd
 
 WORTH_COMPILING = 20_000  # steps on CUDA; compiling takes minutes
 _CHECK_EVERY = {"cpu": 1, "cuda": 50}  # steps; the host waits for the device whenever it looks at the loss
@@ -29,6 +32,15 @@ class DetectionTrainer(SupervisedTrainer):
     ``state.output["pred"]`` holds the named terms and ``state.output["loss"]`` their sum. A loss that is not finite
     stops the run. Random state is set anew each epoch, so a resumed run repeats an unbroken one. Under ``torchrun``
     the network is data-parallel. ``compile`` uses ``torch.compile``; by default only a long run on CUDA does.
+
+    Example:
+        >>> from monai_dbt import data, networks
+        >>> network = networks.build_network(architecture="fcos", backbone="lcnet_035", channels=16, weights="random")
+        >>> loader = data.slice_loader([trial_sample()] * 2, batch_size=2, steps=1)
+        >>> trainer = DetectionTrainer("cpu", 1, loader, network, torch.optim.AdamW(network.parameters()))
+        >>> trainer.run()
+        >>> list(trainer.state.output["pred"])
+        ['classification', 'centerness', 'box']
     """
 
     def __init__(
@@ -36,7 +48,7 @@ class DetectionTrainer(SupervisedTrainer):
         device: torch.device | str,
         max_epochs: int,
         train_data_loader: DataLoader,
-        network: DetectionNetwork,
+        network: torch.nn.Module,
         optimizer: torch.optim.Optimizer,
         inferer: Inferer | None = None,
         train_handlers: Sequence[Any] | None = None,
@@ -47,7 +59,7 @@ class DetectionTrainer(SupervisedTrainer):
     ):
         device = torch.device(device)
         if compile not in (None, True, False):
-            raise InputError(f"--compile is True or False, not {compile!r}.")
+            raise InputError(f"compile is True or False, not {compile!r}.")
         if compile is None:
             compile = device.type == "cuda" and max_epochs * len(train_data_loader) >= WORTH_COMPILING
         precision = reduced_precision(device) if amp else None
@@ -81,9 +93,7 @@ class DetectionTrainer(SupervisedTrainer):
         try:
             Workflow.run(self)
         except torch.OutOfMemoryError:  # Smaller batches would be another recipe, which is the user's to choose.
-            raise InputError(
-                f"{self.state.device} ran out of memory. Lower --batch_size, or use more devices."
-            ) from None
+            raise InputError(f"{self.state.device} ran out of memory. Lower batch_size, or use more devices.") from None
 
     def _begin_epoch(self) -> None:
         torch.manual_seed(int(np.random.SeedSequence([self.seed, self.state.epoch, rank()]).generate_state(1)[0]))
@@ -102,7 +112,7 @@ class DetectionTrainer(SupervisedTrainer):
                 named = ", ".join(f"{name} {value:.3g}" for name, value in zip(terms, values, strict=True))
                 raise InputError(
                     f"The loss is not finite at step {step} ({named}), so no model was written. "
-                    "Lower --learning_rate, and look at the data with monai-dbt check."
+                    "Lower learning_rate, and look at the data with monai-dbt check."
                 )
 
     def _clip(self) -> None:
@@ -111,15 +121,54 @@ class DetectionTrainer(SupervisedTrainer):
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), self.clip_norm, foreach=True)
 
 
+def trial_sample() -> dict[str, Any]:
+    """A training sample of noise, with one lesion."""
+    image = torch.rand(3, 64, 96, generator=torch.Generator().manual_seed(0))
+    return {
+        "image": image,
+        "boxes": np.array([[20, 30, 44, 60]], np.float32),
+        "labels": np.array([1]),
+        "tissue": Tissue(0.5, 0.3),
+    }
+
+
+def try_network(network: torch.nn.Module, transform: Callable[[dict[str, Any]], Any] | None = None) -> list[str]:
+    """Take a training step and predict at another size, with a copy, so that a fault shows before any long work.
+
+    Returns the names of the parameters that got no gradient.
+    """
+    step: Any = DensityMapd() if transform is None else transform
+    samples = [step(trial_sample()) for _ in range(2)]
+    trial, device = copy.deepcopy(network).train(), next(network.parameters()).device
+    batch = {name: values.to(device) for name, values in collate_slices(samples).items()}
+    images = batch["image"].new_zeros(1, batch["image"].shape[1], 96, 160)
+    try:
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            torch.stack(list(_Objective(trial)(batch).values())).sum().backward()
+            with torch.no_grad():
+                candidates = trial.eval()(images)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"The network fails on a trial batch. It must take images of any size whose sides are multiples of 32. "
+            f"{error_cause(error)}"
+        ) from error
+    if not isinstance(candidates, Tensor) or candidates.ndim != 3 or candidates.shape[:2] != (1, 9):
+        raise InputError("The network's forward must return candidates as (B, 9, N); see DetectionNetwork.")
+    return [name for name, each in trial.named_parameters() if each.requires_grad and each.grad is None]
+
+
 class _Objective(torch.nn.Module):
     """Makes the loss a ``forward``, which is what inferers and data-parallel wrappers call."""
 
-    def __init__(self, network: DetectionNetwork):
+    def __init__(self, network: Any):
         super().__init__()
         self.network = network
 
     def forward(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        return self.network.loss(batch)
+        terms = self.network.loss(batch)
+        return {"loss": terms} if isinstance(terms, Tensor) else dict(terms)
 
 
 def _data_parallel(objective: _Objective, device: torch.device) -> torch.nn.Module:
@@ -127,7 +176,8 @@ def _data_parallel(objective: _Objective, device: torch.device) -> torch.nn.Modu
         return objective
     join_processes(device)
     gather(None)  # Processes that still prepare volumes are awaited here, where no short timeout applies.
-    return DistributedDataParallel(objective, [device] if device.type == "cuda" else None, gradient_as_bucket_view=True)
+    devices, unused = [device] if device.type == "cuda" else None, bool(try_network(objective.network))
+    return DistributedDataParallel(objective, devices, find_unused_parameters=unused, gradient_as_bucket_view=True)
 
 
 def _to_device(batch: Mapping[str, Tensor], device: torch.device, non_blocking: bool) -> tuple[dict[str, Tensor], None]:

@@ -10,7 +10,7 @@ from monai.utils import MetaKeys, SpaceKeys, ensure_tuple
 
 from monai_dbt.core.files import PathLike
 from monai_dbt.io.dicom.header import is_dicom
-from monai_dbt.io.volumes import image_suffix, read_volume
+from monai_dbt.io.volumes import image_suffix, open_volume
 
 
 class DBTReader(ImageReader):
@@ -22,7 +22,11 @@ class DBTReader(ImageReader):
         slice_mm: used instead of the file's step between slices.
 
     Example:
-        >>> load = LoadImaged("image", reader=DBTReader(), ensure_channel_first=True)  # doctest: +SKIP
+        >>> from monai.transforms import LoadImaged
+        >>> load = LoadImaged("image", reader=DBTReader(), ensure_channel_first=True)
+        >>> image = load({"image": "cohort/images/sim0-00002.dcm"})["image"]
+        >>> image.ndim, image.pixdim.tolist()
+        (4, [1.0, 0.8, 0.8])
     """
 
     def __init__(self, windowed: bool = True, pixel_mm: float | None = None, slice_mm: float | None = None) -> None:
@@ -38,7 +42,8 @@ class DBTReader(ImageReader):
 
     def get_data(self, img: tuple[PathLike, ...]) -> tuple[np.ndarray, dict]:
         """Read one file or folder, or several files as the slices of one volume."""
-        volume = read_volume(img, self.pixel_mm, self.slice_mm)
+        source = open_volume(img, self.pixel_mm, self.slice_mm)
+        volume, in_order = source.read(), source.order == sorted(source.order)
         affine = np.diag([*volume.spacing, 1.0])
         meta = {
             MetaKeys.AFFINE: affine,
@@ -49,5 +54,6 @@ class DBTReader(ImageReader):
             "spacing": np.array(volume.spacing),
             "pixel_source": volume.pixel_source,
             "slice_source": volume.slice_source,
+            "slice_order": "" if in_order else " ".join(map(str, source.order)),  # As text, it collates at any length.
         }
         return volume.windowed() if self.windowed else volume.array, meta

@@ -47,6 +47,7 @@ def merge_runs(
     iou: float = 0.5,
     min_run: int = 3,
     slice_mm: float = 1.0,
+    separate_peaks: bool = True,
 ) -> pd.DataFrame:
     """Link boxes on adjacent slices into marks, as section 3.6 of the CU-Net paper does.
 
@@ -62,6 +63,7 @@ def merge_runs(
         iou: boxes are linked where they overlap by more than this.
         min_run: shorter runs are dropped, unless they go through the whole volume.
         slice_mm: the distance between slices.
+        separate_peaks: give separate peaks in depth a mark each.
 
     Example:
         >>> import numpy as np
@@ -85,7 +87,7 @@ def merge_runs(
             run.append(row)
 
     marks: list[_Mark] = []
-    for run in (part for whole in runs for part in _cut_run(whole, scores, slice_mm)):
+    for run in [part for whole in runs for part in _cut_run(whole, scores, slice_mm)] if separate_peaks else runs:
         if len(run) >= min(min_run, slice_count):
             best, union = run[scores[run].argmax()], np.r_[boxes[run, :2].min(axis=0), boxes[run, 2:].max(axis=0)]
             marks.append((best, union, slices[best], slices[run[0]], len(run), scores[best]))
@@ -109,6 +111,7 @@ def fuse_in_depth(
     echo_mm: float = 30.0,
     most: int = 50,
     peak_share: float = 0.6,
+    separate_peaks: bool = True,
 ) -> pd.DataFrame:
     """Merge boxes from many slices into marks, and score each mark by its support in nearby slices.
 
@@ -131,6 +134,7 @@ def fuse_in_depth(
         most: how many marks to make at most.
         peak_share: a mark's slice is the centre of the stretch above this share of its peak. A higher share is less
             drawn aside by echoes, which are seldom even on both sides.
+        separate_peaks: give separate peaks in depth a mark each.
 
     Example:
         >>> import numpy as np
@@ -153,7 +157,7 @@ def fuse_in_depth(
         best = left[0]
         shared = box_overlap(boxes[best], boxes[left]) >= 0.4 * np.minimum(areas[best], areas[left])
         shared[0] = True
-        cuts = _valleys(support_of(left[shared]), slice_mm)
+        cuts = _valleys(support_of(left[shared]), slice_mm) if separate_peaks else []
         gathered = shared & (abs(slices[left] - slices[best]) * slice_mm <= echo_mm)
         gathered &= np.searchsorted(cuts, slices[left], "right") == np.searchsorted(cuts, slices[best], "right")
         members, left = left[gathered], left[~gathered]

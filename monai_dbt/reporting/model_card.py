@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from monai_dbt.core.results import cautions
+
 _LIMITS = """\
 - Research software, not a medical device. Do not use it to diagnose or treat anyone.
 - It looks for masses. It is not trained for calcifications, and a volume without marks is not shown to be normal.
@@ -16,12 +18,17 @@ def model_card(
     metrics: Mapping[str, Any] | None,
     data: str | None = None,
     licence: str | None = None,
+    own_code: bool = False,
 ) -> str:
     """Markdown from the content of ``model.json`` and, if there is one, ``metrics.json``."""
-    network = description.get("network")
-    what = f"`{network['architecture']}` on `{network['backbone']}`" if network else "The featureless detector"
+    network, spec = description.get("detector") == "network", description.get("network")
+    name = description.get("name") or (spec and f"{spec['architecture']} ({spec['backbone']})")
+    what = f"`{name}`" if network else "The featureless detector"
+    use = f"    monai-dbt predict {file_name} VOLUME.dcm --out results"
+    if own_code:
+        use += " --trust-code\n\nThe model runs its author's code. Read it in `models/model.json` before you trust it."
     sections = {
-        "Use": f"    monai-dbt predict {file_name} VOLUME.dcm --out results",
+        "Use": use,
         "Data": _data(description, data),
         "Metrics": _figures(metrics, description.get("threshold")),
         "Limits": _LIMITS + ("" if network else "\n- The knowledge base holds regions of the training images."),
@@ -36,8 +43,8 @@ def model_card(
 def _data(description: Mapping[str, Any], data: str | None) -> str:
     facts = description.get("trained_on") or {}
     counts = ", ".join(f"{facts[name]:,} {name}" for name in ("patients", "cases", "lesions") if name in facts)
-    origin = "The data was simulated: the model says nothing about patients." if facts.get("simulated") else None
-    return " ".join([f"Trained on {counts or 'unstated data'}.", *filter(None, [origin, data])])
+    parent = description.get("parent") and f"It started from `{description['parent']['model']}`."
+    return " ".join([f"Trained on {counts or 'unstated data'}.", *filter(None, [parent, *cautions(description), data])])
 
 
 def _figures(metrics: Mapping[str, Any] | None, threshold: Mapping[str, Any] | None) -> str:

@@ -16,6 +16,8 @@ from .intensity import NormaliseBreast as NormaliseBreast
 from .intensity import NormaliseBreastd as NormaliseBreastd
 from .intensity import SegmentBreast as SegmentBreast
 from .intensity import SegmentBreastd as SegmentBreastd
+from .postprocessing import MergeInDepth as MergeInDepth
+from .postprocessing import MergeInDepthd as MergeInDepthd
 from .spatial import FitToCanvas as FitToCanvas
 from .spatial import FitToCanvasd as FitToCanvasd
 from .spatial import StackSlices as StackSlices

@@ -1,107 +1,204 @@
-"""MONAI transforms of brightness. Images are ``(slices or channels, Y, X)`` arrays or tensors; results are tensors."""
+"""MONAI transforms of brightness: the window, the breast's mask, normalisation and CU-Net's density target."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-import torch
+import numpy as np
 from monai.config import KeysCollection, NdarrayOrTensor
+from monai.data import MetaTensor
 from monai.transforms import MapTransform, Transform
-from monai.utils import convert_to_numpy, convert_to_tensor
+from monai.utils import ensure_tuple_rep
 from scipy import ndimage
-from torch import Tensor
 
+from monai_dbt.core.errors import InputError
 from monai_dbt.core.volume import Volume, Window
-from monai_dbt.transforms.breast import Tissue, measure_tissue, segment_breast
+from monai_dbt.transforms.breast import Tissue, segment_breast
+from monai_dbt.transforms.spatial import survey_image
+from monai_dbt.transforms.tensors import as_image, like, slices_of
 
 
 class ApplyWindow(Transform):
-    """Stored values to 0..1: by ``limits`` (low, high), else by a ``Volume``'s own window, else by their range."""
+    """Map stored values to 0..1. ``DBTReader`` does this by itself unless it is told not to.
+
+    A ``Volume`` becomes a ``(1, Z, Y, X)`` tensor with its spacing.
+
+    Args:
+        limits: the values that become black and white. None takes a ``Volume``'s own window, or else the range.
+
+    Example:
+        >>> ApplyWindow((200, 400))(np.array([[[100, 300, 500]]])).tolist()
+        [[[0.0, 0.5, 1.0]]]
+    """
 
     def __init__(self, limits: tuple[float, float] | None = None):
         self.limits = limits
 
-    def __call__(self, image: Volume | NdarrayOrTensor) -> Tensor:
-        if isinstance(image, Volume) and self.limits is None:
-            return torch.from_numpy(image.windowed())
-        stored = image.array if isinstance(image, Volume) else convert_to_numpy(image)
-        return torch.from_numpy(Window(self.limits)(stored))
+    def __call__(self, image: Volume | NdarrayOrTensor) -> MetaTensor:
+        if isinstance(image, Volume):
+            return as_image(image if self.limits is None else replace(image, windows=(Window(self.limits),)))
+        stored = as_image(image)
+        grey = Volume(slices_of(stored).cpu().numpy(), windows=(Window(self.limits),)).windowed()
+        stored.meta.pop("tissue", None)
+        return like(grey.reshape(stored.shape), stored)
 
 
 class SegmentBreast(Transform):
-    """The ``(1, Y, X)`` mask of the breast in windowed slices; see ``segment_breast``."""
+    """The breast's mask, with one channel and the image's size. It is the same on every slice of a volume.
+
+    Args:
+        level: see ``segment_breast``.
+
+    Example:
+        >>> SegmentBreast()(np.pad(np.ones((3, 40, 30)), [(0, 0), (10, 10), (0, 30)]))[0, 30, [0, 50]].tolist()
+        [True, False]
+    """
 
     def __init__(self, level: float = 0.1):
         self.level = level
 
-    def __call__(self, image: NdarrayOrTensor) -> Tensor:
-        return torch.from_numpy(segment_breast(convert_to_numpy(image), self.level))[None]
+    def __call__(self, image: NdarrayOrTensor) -> MetaTensor:
+        tensor = as_image(image)
+        mask = segment_breast(slices_of(tensor).cpu().numpy(), self.level)
+        return like(np.broadcast_to(mask, (1, *tensor.shape[1:])).copy(), tensor)
 
 
 class NormaliseBreast(Transform):
-    """Zero mean and unit deviation inside the breast: by the given statistics, else by the image's own."""
+    """Give the breast a mean of 0 and a deviation of 1.
 
-    def __call__(self, image: NdarrayOrTensor, tissue: Tissue | None = None) -> Tensor:
-        if tissue is None:
-            slices = convert_to_numpy(image)
-            tissue = measure_tissue(slices, segment_breast(slices))
-        return tissue.normalise(convert_to_tensor(image, torch.float32))
+    The statistics are the given ones, else those of the whole volume that ``FitToCanvas`` recorded, else the image's
+    own. So every slice and crop of a volume is normalised alike.
+
+    Example:
+        >>> NormaliseBreast()(np.array([[[0.0, 1.0]]]), Tissue(mean=0.5, deviation=0.25)).tolist()
+        [[[-2.0, 2.0]]]
+    """
+
+    def __call__(self, image: NdarrayOrTensor, tissue: Sequence[float] | None = None) -> MetaTensor:
+        tensor = as_image(image)
+        known = tensor.meta.get("tissue") if tissue is None else tissue
+        statistics = survey_image(tensor)[1] if known is None else Tissue(*map(float, known))
+        tensor.meta["tissue"] = Tissue(0.0, 1.0)
+        return like(statistics.normalise(tensor.as_tensor()), tensor)
 
 
 class DensityMap(Transform):
-    """CU-Net's density target (equation 4), ``(1, Y, X)``, from the middle one of windowed slices.
+    """CU-Net's density target (equation 4) for the middle channel of a windowed stack, as ``(1, Y, X)``.
 
-    ``N(G(I ** (1 / gamma)))``: dark values are suppressed, blurred by ``sigma`` pixels, and stretched to 0..1.
+    It is ``N(G(I ** (1 / gamma)))``: dark values are suppressed, blurred, and stretched to 0..1.
+
+    Args:
+        gamma: below 1, it suppresses dark values.
+        sigma: of the blur, in pixels.
+
+    Example:
+        >>> DensityMap()(np.random.default_rng(0).random((3, 40, 30))).shape
+        torch.Size([1, 40, 30])
     """
 
     def __init__(self, gamma: float = 0.6, sigma: float = 8.0):
         self.gamma, self.sigma = gamma, sigma
 
-    def __call__(self, image: NdarrayOrTensor) -> Tensor:
-        middle = convert_to_numpy(image[len(image) // 2], "float32")
+    def __call__(self, image: NdarrayOrTensor) -> MetaTensor:
+        stack = as_image(image)
+        if stack.ndim != 3:
+            raise InputError(f"A density map is made from a stack, not a volume {tuple(stack.shape)}. Stack it first.")
+        middle = slices_of(stack)[len(stack) // 2].cpu().numpy()
         blurred = ndimage.gaussian_filter(middle.clip(0) ** (1 / self.gamma), self.sigma, truncate=3)
         blurred -= blurred.min()
-        return torch.from_numpy(blurred / max(blurred.max(), 1e-6))[None]
+        return like(blurred[None] / max(blurred.max(), 1e-6), stack)
 
 
 class ApplyWindowd(MapTransform):
-    """``ApplyWindow`` on each key."""
+    """``ApplyWindow`` on each key.
 
-    def __init__(self, keys: KeysCollection = "image", limits: tuple[float, float] | None = None):
-        super().__init__(keys)
+    Example:
+        >>> ApplyWindowd()({"image": np.array([[[100, 200, 500]]])})["image"].tolist()
+        [[[0.0, 0.25, 1.0]]]
+    """
+
+    def __init__(
+        self,
+        keys: KeysCollection = "image",
+        limits: tuple[float, float] | None = None,
+        allow_missing_keys: bool = False,
+    ):
+        super().__init__(keys, allow_missing_keys)
         self.transform = ApplyWindow(limits)
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        return {**data, **{key: self.transform(data[key]) for key in self.keys}}
-
-
-class SegmentBreastd(MapTransform):
-    """Adds ``mask_key``: ``SegmentBreast`` of the image."""
-
-    def __init__(self, key: str = "image", mask_key: str = "mask", level: float = 0.1):
-        super().__init__(key)
-        self.mask_key, self.transform = mask_key, SegmentBreast(level)
-
-    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        return {**data, self.mask_key: self.transform(data[self.keys[0]])}
+        windowed = {key: self.transform(data[key]) for key in self.key_iterator(data)}
+        return {key: value for key, value in data.items() if key != "tissue" or not windowed} | windowed
 
 
 class NormaliseBreastd(MapTransform):
-    """``NormaliseBreast`` on each key, by the whole volume's statistics if the data has them in ``tissue_key``."""
+    """``NormaliseBreast`` on each key.
 
-    def __init__(self, keys: KeysCollection = "image", tissue_key: str = "tissue"):
-        super().__init__(keys)
+    Args:
+        tissue_key: the key of the whole volume's statistics, if the data has them.
+
+    Example:
+        >>> NormaliseBreastd()({"image": np.array([[[0.0, 1.0]]]), "tissue": Tissue(0.5, 0.25)})["image"].tolist()
+        [[[-2.0, 2.0]]]
+    """
+
+    def __init__(self, keys: KeysCollection = "image", tissue_key: str = "tissue", allow_missing_keys: bool = False):
+        super().__init__(keys, allow_missing_keys)
         self.tissue_key, self.transform = tissue_key, NormaliseBreast()
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        return {**data, **{key: self.transform(data[key], data.get(self.tissue_key)) for key in self.keys}}
+        result = dict(data)
+        for key in self.key_iterator(data):
+            result[key] = self.transform(data[key], data.get(self.tissue_key))
+            result[self.tissue_key] = (0.0, 1.0)
+        return result
 
 
-class DensityMapd(MapTransform):
-    """Adds ``density_key``: ``DensityMap`` of the image. It belongs before normalisation."""
+class _Deriving(MapTransform):
+    """Leaves the images as they are, and adds what ``transform`` makes of each under a new key."""
 
-    def __init__(self, key: str = "image", density_key: str = "density", gamma: float = 0.6, sigma: float = 8.0):
-        super().__init__(key)
-        self.density_key, self.transform = density_key, DensityMap(gamma, sigma)
+    def __init__(self, transform: Transform, keys: KeysCollection, new_keys: KeysCollection, allow_missing_keys: bool):
+        super().__init__(keys, allow_missing_keys)
+        self.transform, self.new_keys = transform, ensure_tuple_rep(new_keys, len(self.keys))
+        if len(set(self.new_keys)) < len(self.keys):
+            raise InputError(f"Each of the keys {self.keys} needs a key of its own for its result, not {new_keys!r}.")
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        return {**data, self.density_key: self.transform(data[self.keys[0]])}
+        return {**data, **{new: self.transform(data[key]) for key, new in self.key_iterator(data, self.new_keys)}}
+
+
+class SegmentBreastd(_Deriving):
+    """Add ``SegmentBreast`` of each key under ``mask_key``.
+
+    Example:
+        >>> SegmentBreastd()({"image": np.ones((1, 5, 40, 30))})["mask"].shape
+        torch.Size([1, 5, 40, 30])
+    """
+
+    def __init__(
+        self,
+        keys: KeysCollection = "image",
+        mask_key: KeysCollection = "mask",
+        level: float = 0.1,
+        allow_missing_keys: bool = False,
+    ):
+        super().__init__(SegmentBreast(level), keys, mask_key, allow_missing_keys)
+
+
+class DensityMapd(_Deriving):
+    """Add ``DensityMap`` of each key under ``density_key``. It belongs before normalisation.
+
+    Example:
+        >>> DensityMapd()({"image": np.ones((3, 40, 30))})["density"].shape
+        torch.Size([1, 40, 30])
+    """
+
+    def __init__(
+        self,
+        keys: KeysCollection = "image",
+        density_key: KeysCollection = "density",
+        gamma: float = 0.6,
+        sigma: float = 8.0,
+        allow_missing_keys: bool = False,
+    ):
+        super().__init__(DensityMap(gamma, sigma), keys, density_key, allow_missing_keys)

@@ -1,4 +1,6 @@
 import os
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -6,7 +8,8 @@ import pytest
 import torch
 from monai.transforms import Compose
 
-from monai_dbt import InputError, io, transforms
+from monai_dbt import InputError, data, io, transforms
+from monai_dbt.core import limit_normals
 from monai_dbt.data import Preparation, SliceDataset, VolumeCache, collate_slices, slice_loader
 
 
@@ -16,6 +19,7 @@ def dataset(tmp_path):
     for name in ("a", "normal", "unread"):
         volume = np.zeros((40, 50, 40), np.float32)
         volume[:, :, :30] = np.arange(40)[:, None, None]
+        volume[0, 0, 0] = ord(name[0]) % 30  # Equal images would share an entry of the cache.
         np.save(tmp_path / f"{name}.npy", volume)
     cases = {"case": ["a", "normal", "unread"], "labelled": [True, True, False], "pixel_mm": 0.5, "slice_mm": 1}
     pd.DataFrame(cases).assign(image=lambda table: table["case"] + ".npy").to_csv(tmp_path / "cases.csv", index=False)
@@ -49,7 +53,7 @@ def test_a_lesion_is_a_target_near_its_slice_then_ignored_then_background(datase
 
 def test_a_sample_depends_only_on_seed_and_index(dataset, cache):
     def sample(index, seed, before=()):
-        samples = SliceDataset(dataset, cache, Compose([transforms.RandLesionCropd(32, zoom=1.5)]), seed=seed)
+        samples = SliceDataset(dataset, cache, Compose([transforms.RandLesionCropd(size=32, zoom=1.5)]), seed=seed)
         return [samples[i] for i in (*before, index)][-1]["image"]
 
     assert torch.equal(sample(5, 0), sample(5, 0, before=(1, 9)))
@@ -110,3 +114,22 @@ def test_a_blank_volume_fails_by_name_after_the_others_are_prepared(dataset, cac
     with pytest.raises(InputError, match=r"Case 'a'.*blank"):
         cache.fill(dataset)
     assert len(entries(cache)) == 2
+
+
+def test_crops_seek_out_the_places_that_a_reader_rejected(tiny_cohort, tmp_path):
+    dataset = io.read_dataset(tiny_cohort)
+    normal = dataset.cases.loc[~dataset.cases["case"].isin(dataset.lesions["case"]), "case"].iloc[0]
+    rejected = pd.DataFrame([{"case": normal, "x": 12, "y": 30, "width": 8, "height": 8, "slice": 6}])
+    dataset = limit_normals(replace(dataset, negatives=rejected), 0)
+    cache = data.VolumeCache(tmp_path, data.Preparation(pixel_mm=0.8))
+    samples, volume = data.SliceDataset(dataset, cache, negatives=0.8), cache.load(next(iter(dataset.select([normal]))))
+    shown = [each for each in map(samples.__getitem__, range(100)) if each["image"].equal(volume.stacks(6))]
+    assert 25 < len(shown) < 55 and shown[0]["labels"].tolist() == [0]
+    np.testing.assert_allclose(volume.canvas.to_stored(shown[0]["boxes"]), [[30, 12, 38, 20]], atol=1e-3)
+
+
+@pytest.mark.parametrize(("platform", "method"), [("linux", "fork"), ("win32", None)])
+def test_loader_workers_are_never_spawned_by_default(monkeypatch, platform, method):
+    monkeypatch.setattr("monai_dbt.data.slices.sys", SimpleNamespace(platform=platform))
+    loader = data.slice_loader([], 1, 100, "cuda", workers=None)
+    assert (loader.multiprocessing_context.get_start_method() if loader.num_workers else None) == method

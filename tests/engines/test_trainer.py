@@ -40,5 +40,5 @@ def test_running_out_of_memory_names_the_remedy():
     def too_large(_):
         raise torch.OutOfMemoryError
 
-    with pytest.raises(InputError, match="Lower --batch_size"):
+    with pytest.raises(InputError, match="Lower batch_size"):
         engine(too_large).run()

@@ -40,7 +40,7 @@ def test_fitting_crops_to_the_breast_and_keeps_the_box_on_its_lesion(side):
     fit = transforms.FitToCanvasd(pixel_mm=0.4)
     fitted = fit({"image": image, "boxes": [box], "spacing": (1, 0.2, 0.3)})
     assert fitted["image"].shape[1:] == pytest.approx((139 * 0.5 + 4, 90 * 0.75 + 2), abs=3)  # Breast and margin.
-    assert fitted["canvas"].mirror == (side == "right")
+    assert (fitted["image"].affine[1, 1] < 0) == (side == "right")
     np.testing.assert_allclose(fitted["boxes"][0], bright_box(fitted["image"][2], 0.65), atol=0.6)
     np.testing.assert_allclose(fit.inverse(fitted)["boxes"], [box], atol=1e-4)
 
@@ -70,7 +70,7 @@ def test_a_one_pixel_lesion_stays_in_its_box_when_flipped(seed):
 def test_a_crop_holds_the_lesion_and_its_box_fits(seed):
     rows, columns = np.indices((151, 203)) + 0.5
     image = (((rows - 50) / 8) ** 2 + ((columns - 120) / 15) ** 2 < 1)[None].astype(np.float32)
-    crop = transforms.RandLesionCropd(96, prob=1, zoom=1.5, degrees=180).set_random_state(seed)
+    crop = transforms.RandLesionCropd(size=96, prob=1, zoom=1.5, degrees=180).set_random_state(seed)
     sample = crop({"image": image, "boxes": [[42, 105, 58, 135]]})
     assert sample["image"].shape == (1, 96, 96) and sample["labels"].tolist() == [1]
     np.testing.assert_allclose(sample["boxes"][0], bright_box(sample["image"][0]), atol=1.3)

@@ -13,7 +13,7 @@ from monai_dbt.core.errors import InputError, unknown_name
 from monai_dbt.data.preparation import PreparedVolume
 from monai_dbt.detectors.runtimes.cache import KeptModel
 from monai_dbt.detectors.runtimes.pytorch import Runtime, TorchRuntime
-from monai_dbt.detectors.slicewise.plan import Look, input_size
+from monai_dbt.detectors.slicewise.plan import SlicePass, input_size
 
 if TYPE_CHECKING:
     from monai_dbt.detectors.runtimes.streams import Streams
@@ -51,7 +51,7 @@ class ChosenRuntime(Runtime):
         if name not in RUNTIMES:
             raise unknown_name("runtime", name, RUNTIMES)
         if name == "openvino" and (device.type != "cpu" or identity is None):
-            raise InputError("OpenVINO runs only on the CPU, and not RetinaNet or Faster R-CNN. Leave out --runtime.")
+            raise InputError("OpenVINO runs only the library's dense networks, on the CPU. Choose another runtime.")
         self._build, self._identity, self._device, self._name = build, identity, device, name
         self._streams: Streams | None = None
         self._pixels, self.quantised = 0, False
@@ -72,8 +72,8 @@ class ChosenRuntime(Runtime):
     def device(self) -> torch.device:
         return self._device
 
-    def run(self, volume: PreparedVolume, looks: Sequence[Look], volumes_left: int = 0) -> np.ndarray:
-        pixels = len(looks) * math.prod(input_size(volume))
+    def run(self, volume: PreparedVolume, passes: Sequence[SlicePass], volumes_left: int = 0) -> np.ndarray:
+        pixels = len(passes) * math.prod(input_size(volume))
         self._pixels += pixels
         worth_it = self._pixels + volumes_left * pixels >= WORTH_TUNING[self.device.type]
         if worth_it and not self._settled and self._streams is None:
@@ -82,7 +82,7 @@ class ChosenRuntime(Runtime):
                 self._streams = self._converted(None, create=True)
             else:
                 self._eager.compile()
-        return (self._streams or self._eager).run(volume, looks)
+        return (self._streams or self._eager).run(volume, passes)
 
     @cached_property
     def _eager(self) -> TorchRuntime:

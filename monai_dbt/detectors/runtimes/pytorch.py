@@ -1,7 +1,8 @@
-"""The contract of a runtime, and a network in PyTorch: float32 on the CPU, reduced precision in batches on CUDA."""
+"""Devices, the contract of a runtime, and a network in PyTorch."""
 
 import logging
 import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,12 +13,38 @@ from torch import Tensor
 
 from monai_dbt.core.errors import InputError
 from monai_dbt.data.preparation import PreparedVolume
-from monai_dbt.detectors.devices import reduced_precision
-from monai_dbt.detectors.slicewise.plan import Look, best_candidates, input_size, network_input
+from monai_dbt.detectors.slicewise.plan import SlicePass, best_candidates, input_size, network_input
 
 _BATCH_PIXELS = {"cpu": 2**19, "cuda": 2**24}  # The most; larger batches gain nothing.
 _BYTES_PER_PIXEL = 1000  # A generous guess at the peak of ResNet-50 CU-Net in reduced precision.
 logger = logging.getLogger(__name__)
+
+
+def choose_device(name: str | torch.device | None = None) -> torch.device:
+    """The named device; by default this process's CUDA device where there is one, else the CPU.
+
+    Example:
+        >>> choose_device("cpu")
+        device(type='cpu')
+    """
+    if name is None:
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise InputError(f"Unknown device {name!r}. Use cpu, cuda or cuda:N.") from None
+    if device.type == "cuda" and device.index is None:
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    if device.type != "cpu" and (device.type != "cuda" or device.index >= torch.cuda.device_count()):
+        raise InputError(f"There is no device {name}: this machine has {torch.cuda.device_count()} CUDA devices.")
+    return device
+
+
+def reduced_precision(device: torch.device) -> torch.dtype | None:
+    """The type for mixed precision on a device; None on the CPU."""
+    if device.type != "cuda":
+        return None
+    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
 
 
 class Runtime(ABC):
@@ -34,8 +61,11 @@ class Runtime(ABC):
         """Where it computes."""
 
     @abstractmethod
-    def run(self, volume: PreparedVolume, looks: Sequence[Look], volumes_left: int = 0) -> np.ndarray:
-        """``best_candidates`` of each look, in float32. ``volumes_left`` tells whether tuning would pay."""
+    def run(self, volume: PreparedVolume, passes: Sequence[SlicePass], volumes_left: int = 0) -> np.ndarray:
+        """``best_candidates`` of each pass, in float32.
+
+        ``volumes_left`` more volumes will follow, from which a runtime judges whether converting or compiling pays.
+        """
 
 
 class TorchRuntime(Runtime):
@@ -58,20 +88,18 @@ class TorchRuntime(Runtime):
         """Use ``torch.compile`` from now on, for inputs of any size. If it fails, the network runs as before."""
         self._compiled = torch.compile(self.network, dynamic=True)
 
-    def run(self, volume: PreparedVolume, looks: Sequence[Look], volumes_left: int = 0) -> np.ndarray:
+    def run(self, volume: PreparedVolume, passes: Sequence[SlicePass], volumes_left: int = 0) -> np.ndarray:
         self.network.eval()
         volume, pixels = volume.to(self.device), math.prod(input_size(volume))
         while True:
-            batches = math.ceil(len(looks) / max(self._batch_pixels() // pixels, 1))
-            size = math.ceil(len(looks) / batches)
+            batches = math.ceil(len(passes) / max(self._batch_pixels() // pixels, 1))
+            size = math.ceil(len(passes) / batches)
             try:
-                best = [self._best(network_input(volume, looks[i : i + size])) for i in range(0, len(looks), size)]
+                best = [self._best(network_input(volume, passes[i : i + size])) for i in range(0, len(passes), size)]
                 return torch.cat(best).cpu().numpy()
             except torch.OutOfMemoryError:
                 if size == 1:
-                    raise InputError(
-                        f"One slice does not fit on {self.device}. Free it, or use --device cpu."
-                    ) from None
+                    raise InputError(f"One slice does not fit on {self.device}. Free it, or use the CPU.") from None
             self._most_pixels = size // 2 * pixels
             logger.info(f"{self.device} ran out of memory; going on in batches of {size // 2}.")
 

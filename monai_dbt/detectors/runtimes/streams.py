@@ -10,7 +10,7 @@ import torch
 from monai_dbt.core.parallel import thread_budget
 from monai_dbt.data.preparation import PreparedVolume
 from monai_dbt.detectors.runtimes.library import core, openvino
-from monai_dbt.detectors.slicewise.plan import Look, best_candidates, input_size, network_input
+from monai_dbt.detectors.slicewise.plan import SlicePass, best_candidates, input_size, network_input
 
 _MOST_STREAMS = 4  # Slices side by side scale better than threads within one, but each has its own memory.
 _OWN_SIZE_PIXELS = 2**21  # From this much work for each thread, compiling for a volume's own size pays.
@@ -34,21 +34,21 @@ class Streams:
         self.model = model
         self._compiled: dict[tuple[int, ...] | None, openvino.CompiledModel] = {}
 
-    def run(self, volume: PreparedVolume, looks: Sequence[Look]) -> np.ndarray:
-        """``best_candidates`` of each look."""
-        compiled, best = self._compiled_for(input_size(volume), len(looks)), []
+    def run(self, volume: PreparedVolume, passes: Sequence[SlicePass]) -> np.ndarray:
+        """``best_candidates`` of each pass."""
+        compiled, best = self._compiled_for(input_size(volume), len(passes)), []
         running: deque[openvino.InferRequest] = deque()
-        for number, look in enumerate(looks, start=1):
+        for number, slice_pass in enumerate(passes, start=1):
             running.append(compiled.create_infer_request())
-            running[-1].start_async(network_input(volume, [look]).numpy())
-            while len(running) > (2 * _MOST_STREAMS if number < len(looks) else 0):
+            running[-1].start_async(network_input(volume, [slice_pass]).numpy())
+            while len(running) > (2 * _MOST_STREAMS if number < len(passes) else 0):
                 (request := running.popleft()).wait()
                 best.append(best_candidates(torch.from_numpy(request.get_output_tensor().data)))
         return torch.cat(best).numpy()
 
-    def _compiled_for(self, size: tuple[int, ...], looks: int) -> openvino.CompiledModel:
+    def _compiled_for(self, size: tuple[int, ...], passes: int) -> openvino.CompiledModel:
         threads = thread_budget()
-        key = size if size in self._compiled or looks * math.prod(size) >= threads * _OWN_SIZE_PIXELS else None
+        key = size if size in self._compiled or passes * math.prod(size) >= threads * _OWN_SIZE_PIXELS else None
         if key not in self._compiled:
             model = self.model.clone()
             if key is not None:

@@ -1,57 +1,51 @@
 """A 2D network as a detector of volumes: stack, predict, merge in depth, return to stored coordinates."""
 
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Literal, NamedTuple
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import Field
 
-from monai_dbt.core.boxes import box_areas, clip_boxes, flip_boxes
 from monai_dbt.core.dataset import Case
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.parallel import thread_budget
-from monai_dbt.core.results import EDGES, Detection, Explanation
-from monai_dbt.core.settings import Settings
-from monai_dbt.data.cache import VolumeCache
-from monai_dbt.data.preparation import Preparation, PreparedVolume, prepare_volume
+from monai_dbt.core.results import Detection, Explanation
+from monai_dbt.data.cache import VolumeCache, image_key
+from monai_dbt.data.preparation import Preparation, PreparedVolume, SampleTransform, prepare_volume
 from monai_dbt.detectors.base import Detector
 from monai_dbt.detectors.runtimes.pytorch import Runtime, TorchRuntime
-from monai_dbt.detectors.slicewise.plan import Look, coarse_looks, input_size, looks_near, plan_looks, stand_in
+from monai_dbt.detectors.slicewise import plan
 from monai_dbt.io.volumes import open_case
-from monai_dbt.metrics.merging import fuse_in_depth, merge_runs, suppress
+from monai_dbt.transforms.candidates import Inference, in_stored_order, merge_candidates
 
 COARSE_MM = 3.5  # The widest step of a coarse pass, where boxes are fused.
-REFINED_MARKS = 4  # How many of a coarse pass's best marks get a closer look.
-
-
-class Inference(Settings):
-    """How a volume is looked at and the boxes are merged. The defaults are the paper's."""
-
-    merge: Literal["runs", "fusion"] = "runs"  #: ``merge_runs`` or ``fuse_in_depth``; the next three need fusion
-    flips: bool = False  #: average over the four flips: in turn from slice to slice, or all four in a thin volume
-    step_mm: float = Field(0.0, ge=0, le=10)  #: between the slices that are looked at; 0 takes every one
-    peak_share: float = Field(0.6, gt=0, lt=1)  #: see ``fuse_in_depth``
-    min_score: float = Field(0.05, gt=0, lt=1)
-
-
-class Candidates(NamedTuple):
-    """Boxes in stored coordinates, from any number of looks."""
-
-    boxes: np.ndarray  #: (N, 4)
-    scores: np.ndarray  #: (N,)
-    spreads: np.ndarray  #: (N, 4) of the top, left, bottom and right edge
-    looks: np.ndarray  #: (N,)
+REFINED_MARKS = 4  # Around this many of a coarse pass's best marks, the skipped slices are seen after all.
 
 
 class SlicewiseDetector(Detector):
-    """Detects with one or more networks that keep the contract of ``DetectionNetwork``, on their own device.
+    """Find masses in volumes with networks that see three slices at a time.
 
-    Marks have ``top_sd``, ``left_sd``, ``bottom_sd`` and ``right_sd`` where the network predicts distributions: the
-    standard deviation of each edge in stored pixels. With a ``cache``, prepared volumes come from there.
-    ``fast`` decodes at reduced size, and skips slices except around the best marks.
+    It gives the marks of ``FitToCanvasd``, ``SlicewiseInferer`` and ``MergeInDepthd``, but reads a file a few slices
+    at a time. Where the network predicts distributions, marks have ``top_sd``, ``left_sd``, ``bottom_sd`` and
+    ``right_sd``: the standard deviation of each edge in stored pixels.
+
+    Args:
+        networks: one or more whose ``forward`` is that of ``DetectionNetwork``. Each runs on its own device.
+        cache: where prepared volumes are kept, if they are.
+        about: what ``describe`` returns.
+        fast: decode at reduced size, and skip slices except around the best marks.
+        transform: what is done to each stack, as a dictionary transform. None stands for ``NormaliseBreastd``.
+        seen: the ``image_key`` of each image that the networks were trained on.
+
+    Example:
+        >>> from monai_dbt import data, networks
+        >>> network = networks.build_network(backbone="lcnet_035", channels=16, weights="random")
+        >>> detector = SlicewiseDetector(network, data.Preparation(size=(32, 32)), Inference())
+        >>> detector.predict("cohort/images/sim0-00002.dcm").columns[:3].tolist()
+        ['case', 'x', 'y']
     """
 
     def __init__(
@@ -62,16 +56,16 @@ class SlicewiseDetector(Detector):
         cache: VolumeCache | None = None,
         about: Mapping[str, Any] | None = None,
         fast: bool = False,
+        transform: SampleTransform | None = None,
+        seen: Collection[str] = (),
     ):
         given = [networks] if isinstance(networks, torch.nn.Module) else networks
         self.runtimes = [each if isinstance(each, Runtime) else TorchRuntime(each) for each in given]
         self.preparation, self.inference, self.cache, self.fast = preparation, inference, cache, fast
         self.about = dict(about or {"model": type(self.networks[0]).__name__})
+        self.transform, self.seen = transform, frozenset(seen)
         if inference.merge == "runs" and (inference.flips or inference.step_mm or len(self.runtimes) > 1):
-            raise InputError("The paper's merging takes one look at every slice: no flips, step_mm or ensemble.")
-        self._following: Case | None = None
-        self._left = 0
-        self._ahead: dict[Case, Future[PreparedVolume]] = {}
+            raise InputError("The paper's merging takes one pass over every slice: no flips, step_mm or ensemble.")
 
     @property
     def networks(self) -> list[torch.nn.Module]:
@@ -81,94 +75,73 @@ class SlicewiseDetector(Detector):
     def describe(self) -> dict[str, Any]:
         return dict(self.about)
 
+    def has_seen(self, case: Case) -> bool:
+        return bool(self.seen) and image_key(case) in self.seen
+
     def prepare(self, case: Case) -> PreparedVolume:
         """The case as the networks see it."""
         if self.cache:
-            return self.cache.load(case)
-        device = self.runtimes[0].device
-        elsewhere = None if device.type == "cpu" else device
-        return prepare_volume(open_case(case), self.preparation, reduced=self.fast, device=elsewhere)
-
-    def expect(self, following: Case | None, left: int) -> None:
-        """Say that ``left`` cases come after the next ``detect``. It then reads the first of them while it computes."""
-        self._following, self._left = following, left
+            volume = self.cache.load(case)
+        else:
+            device = self.runtimes[0].device
+            elsewhere = None if device.type == "cpu" else device
+            volume = prepare_volume(open_case(case), self.preparation, reduced=self.fast, device=elsewhere)
+        return replace(volume, transform=self.transform)
 
     def detect(self, case: Case) -> Detection:
-        (following, left), ahead = (self._following, self._left), self._ahead.pop(case, None)
-        self._following, self._left, self._ahead = None, 0, {}
-        volume = ahead.result() if ahead else self.prepare(case)
-        if following is not None and (thread_budget() > 1 or self.runtimes[0].device.type != "cpu"):
-            reader = ThreadPoolExecutor(1)
-            self._ahead[following] = reader.submit(self.prepare, following)
-            reader.shutdown(wait=False)
+        return self._detect(case, self.prepare(case))
 
-        step = max(round(self.inference.step_mm / volume.spacing[0]), 1)
-        plan = plan_looks(len(volume.image), step, self.inference.flips)
-        looks = coarse_looks(plan, self._coarseness(step * volume.spacing[0]))
-        rows = self._run(volume, looks, left)
-        marks = self._merge(*stand_in(rows, looks, plan), volume)
-        if closer := looks_near(marks["slice"][:REFINED_MARKS], [look for look in plan if look not in looks]):
-            rows = np.concatenate([rows, self._run(volume, closer, left)], axis=1)
-            marks = self._merge(*stand_in(rows, looks + closer, plan), volume)
-        return Detection(_in_stored_order(marks, np.array(volume.order)), volume.shape)
+    def detect_each(self, cases: Sequence[Case]) -> Iterator[Detection | Exception]:
+        """The next case is read while the networks see this one, where there is a core or a device for that."""
+        overlap = thread_budget() > 1 or self.runtimes[0].device.type != "cpu"
+        with ThreadPoolExecutor(1) as reader:
+            ahead = None
+            for done, case in enumerate(cases, start=1):
+                answer: Detection | Exception
+                try:
+                    own, ahead = ahead, None
+                    volume = own.result() if own else self.prepare(case)
+                    if overlap and done < len(cases):
+                        ahead = reader.submit(self.prepare, cases[done])
+                    answer = self._detect(case, volume, len(cases) - done)
+                except Exception as error:
+                    answer = error
+                yield answer
 
-    def explain(self, case: Case, mark: Mapping[str, Any] | pd.Series) -> Explanation:
-        """Grad-CAM, density and edge distributions of the first network, for a row of this case's marks."""
+    def explain(self, case: Case, mark: Mapping[str, Any] | pd.Series) -> Explanation | None:
+        """Grad-CAM, density and edge distributions of the first network, if it is a ``DetectionNetwork``."""
         from monai_dbt.detectors.slicewise.grad_cam import explain_mark
 
         source = open_case(case)
         if not 0 <= (index := int(mark["slice"])) < source.shape[0]:
             raise InputError(f"The mark lies on slice {index}, but case {case.id!r} has {source.shape[0]} slices.")
-        return explain_mark(self.runtimes[0].network, prepare_volume(source, self.preparation, around=index), mark)
+        volume = replace(prepare_volume(source, self.preparation, around=index), transform=self.transform)
+        return explain_mark(self.runtimes[0].network, volume, mark)
+
+    def _detect(self, case: Case, volume: PreparedVolume, volumes_left: int = 0) -> Detection:
+        step = plan.slice_step(volume, self.inference)
+        planned = plan.plan_passes(len(volume.image), step, self.inference.flips)
+        passes = plan.coarse_passes(planned, self._coarseness(step * volume.spacing[0]))
+        rows = self._run(volume, passes, volumes_left)
+        marks = self._merge(*plan.fill_skipped(rows, passes, planned), volume)
+        if closer := plan.passes_near(marks["slice"][:REFINED_MARKS], [each for each in planned if each not in passes]):
+            rows = np.concatenate([rows, self._run(volume, closer, volumes_left)], axis=1)
+            marks = self._merge(*plan.fill_skipped(rows, passes + closer, planned), volume)
+        return Detection(in_stored_order(marks, np.array(volume.order)), volume.shape)
 
     def _coarseness(self, step_mm: float) -> int:
-        """The first pass takes one look of this many. Any run of three slices contains every third slice."""
+        """The coarse pass makes one of this many passes. Any run of three slices contains every third slice."""
         if not self.fast:
             return 1
         return 3 if self.inference.merge == "runs" else min(max(int(COARSE_MM / step_mm), 1), 3)
 
-    def _run(self, volume: PreparedVolume, looks: list[Look], left: int) -> np.ndarray:
-        """``(networks, looks, candidates, 9)``. A network with fewer candidates is filled up with scores of 0."""
-        each = [runtime.run(volume, looks, left) for runtime in self.runtimes]
+    def _run(self, volume: PreparedVolume, passes: list[plan.SlicePass], volumes_left: int) -> np.ndarray:
+        """``(networks, passes, candidates, 9)``. A network with fewer candidates is filled up with scores of 0."""
+        each = [plan.unflipped(runtime.run(volume, passes, volumes_left), passes, volume) for runtime in self.runtimes]
         most = max(rows.shape[1] for rows in each)
-        rows = np.stack([np.pad(rows, [(0, 0), (0, most - rows.shape[1]), (0, 0)]) for rows in each])
-        if not np.isfinite(rows).all():
-            raise InputError("The network's output is not finite.")
-        return rows
+        return np.stack([np.pad(rows, [(0, 0), (0, most - rows.shape[1]), (0, 0)]) for rows in each])
 
-    def _candidates(self, rows: np.ndarray, looks: list[Look], volume: PreparedVolume) -> Candidates:
-        """Of ``(looks, candidates, 9)``, those that score enough, unflipped and in stored coordinates."""
-        look = np.nonzero(kept := rows[..., 4] >= self.inference.min_score)[0]
-        boxes, scores, spreads = np.split(rows[kept], [4, 5], axis=1)
-        spreads, size = spreads.reshape(-1, 2, 2) / volume.canvas.scale, input_size(volume)
-        for axis in (0, 1):
-            flipped = np.array([axis in each.flip for each in looks])[look]
-            boxes[flipped] = flip_boxes(boxes[flipped], size, (axis,))
-            reversed_ = flipped != (axis == 1 and volume.canvas.mirror)
-            spreads[reversed_, :, axis] = spreads[reversed_, ::-1, axis]
-        boxes = clip_boxes(boxes, volume.canvas.size)
-        found = (volume.canvas.to_stored(boxes), scores[:, 0], spreads.reshape(-1, 4), look)
-        return Candidates(*(column[box_areas(boxes) > 0] for column in found))
-
-    def _merge(self, rows: np.ndarray, looks: list[Look], volume: PreparedVolume) -> pd.DataFrame:
-        """Marks on the slices of the prepared volume."""
-        looks = looks * len(rows)
-        found = self._candidates(np.concatenate(rows), looks, volume)
-        centres = np.array([each.centre for each in looks])
-        if self.inference.merge == "fusion":
-            slice_mm, share = volume.spacing[0], self.inference.peak_share
-            marks = fuse_in_depth(found.boxes, found.scores, found.looks, centres, slice_mm, peak_share=share)
-        else:
-            each = [np.flatnonzero(found.looks == look) for look in range(len(looks))]
-            kept = np.concatenate([own[suppress(found.boxes[own], found.scores[own])] for own in each])
-            found = Candidates(*(column[kept] for column in found))
-            marks = merge_runs(found.boxes, found.scores, centres[found.looks], len(volume.image))
-        if found.spreads.any():
-            marks[[f"{edge}_sd" for edge in EDGES]] = found.spreads[marks.index]
-        return marks.reset_index(drop=True)
-
-
-def _in_stored_order(marks: pd.DataFrame, order: np.ndarray) -> pd.DataFrame:
-    spans = [order[z : z + depth] for z, depth in zip(marks["z"], marks["depth"], strict=True)]
-    first, depth = np.array([span.min() for span in spans], int), np.array([np.ptp(span) + 1 for span in spans], int)
-    return marks.assign(slice=order[marks["slice"]], z=first, depth=depth)
+    def _merge(self, rows: np.ndarray, centres: np.ndarray, volume: PreparedVolume) -> pd.DataFrame:
+        shape, to_stored = tuple(volume.image.shape), np.linalg.inv(volume.canvas.matrix)
+        centres = np.tile(centres, len(rows))
+        return merge_candidates(np.concatenate(rows), centres, self.inference, shape, volume.spacing[0], to_stored)

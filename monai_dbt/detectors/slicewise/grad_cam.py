@@ -12,17 +12,21 @@ from torch import Tensor
 from monai_dbt.core.boxes import boxes_from_table
 from monai_dbt.core.results import Explanation
 from monai_dbt.data.preparation import PreparedVolume
-from monai_dbt.detectors.slicewise.plan import Look, network_input
+from monai_dbt.detectors.slicewise.plan import SlicePass, network_input
 from monai_dbt.losses.functional import boxes_around, paired_iou
 from monai_dbt.losses.modules import DenseOutput
 from monai_dbt.networks.dense import DenseDetector, DetectionNetwork
 
 
-def explain_mark(network: DetectionNetwork, volume: PreparedVolume, mark: Mapping[str, Any] | pd.Series) -> Explanation:
+def explain_mark(
+    network: torch.nn.Module, volume: PreparedVolume, mark: Mapping[str, Any] | pd.Series
+) -> Explanation | None:
     """Explain the candidate that best combines score and overlap with a mark, on the mark's slice."""
+    if not isinstance(network, DetectionNetwork):
+        return None
     stored, canvas, device = int(mark["slice"]), volume.canvas, next(network.parameters()).device
     box = torch.from_numpy(canvas.to_canvas(boxes_from_table(pd.DataFrame([dict(mark)])))).to(device)
-    image = network_input(volume, [Look(volume.order.index(stored))]).to(device)
+    image = network_input(volume, [SlicePass(volume.order.index(stored))]).to(device)
 
     with torch.no_grad():
         features = network.eval().backbone(image)
@@ -51,6 +55,11 @@ def grad_cam(score: Tensor, features: list[Tensor], elementwise: bool = False) -
     ``features`` are ``(1, C, H, W)`` maps that the scalar ``score`` was computed from, finest first. The mean
     gradient lights every region that resembles the mark; ``elementwise`` keeps each position's own gradient, and so
     shows what this mark rests on.
+
+    Example:
+        >>> maps = torch.eye(2).reshape(1, 1, 2, 2).requires_grad_()
+        >>> grad_cam(maps.sum(), [maps])[0, 0].tolist()
+        [[1.0, 0.0], [0.0, 1.0]]
     """
     heat = torch.zeros_like(features[0][:, :1])
     for level, gradient in zip(features, torch.autograd.grad(score, features, materialize_grads=True), strict=True):

@@ -1,28 +1,30 @@
 """Networks in model files."""
 
 import logging
+import tempfile
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field
 
 from monai_dbt.core.errors import InputError
-from monai_dbt.core.files import fingerprint
+from monai_dbt.core.files import PathLike, fingerprint
 from monai_dbt.core.settings import Settings
-from monai_dbt.core.volume import WINDOW_RULE
-from monai_dbt.data.preparation import Preparation
-from monai_dbt.detectors.devices import choose_device
+from monai_dbt.data.preparation import Preparation, SampleTransform
+from monai_dbt.detectors import definitions
 from monai_dbt.detectors.runtimes.choosing import ChosenRuntime
+from monai_dbt.detectors.runtimes.pytorch import choose_device
 from monai_dbt.detectors.runtimes.winograd import CHANNELS
-from monai_dbt.detectors.slicewise.detector import Inference, SlicewiseDetector
-from monai_dbt.detectors.store import read_tensors
+from monai_dbt.detectors.slicewise.detector import SlicewiseDetector
+from monai_dbt.detectors.store import models_folder, read_description, read_tensors
 from monai_dbt.networks.spec import NetworkSpec
+from monai_dbt.transforms.candidates import Inference
 
-if TYPE_CHECKING:
-    from monai_dbt.networks.dense import DetectionNetwork
+_NORMALISE = [{"_target_": "monai_dbt.transforms.NormaliseBreastd"}]
+_VERSION_1 = {"preparation": {"robust": False}, "inference": {"separate_peaks": False}}  # what keeps their marks
 
 logger = logging.getLogger(__name__)
 
@@ -37,47 +39,90 @@ class Calibration(Settings):
 class NetworkModel(Settings):
     """The part of ``model.json`` that inference needs."""
 
-    network: NetworkSpec
+    network: NetworkSpec | None  #: None for a whole network of the user's own
     preparation: Preparation
     inference: Inference
+    preprocessing: list[dict[str, Any]] = _NORMALISE  #: the definitions of the transforms that each stack goes through
+    network_def: dict[str, Any] | None = None  #: the definition of a network that has any part of the user's own
+    code: dict[str, str] = Field(default_factory=dict)  #: the user's modules that those definitions need
+    name: str | None = None
+    seen: list[str] = Field(default_factory=list)  #: a checksum of each training image
 
-    def description(self) -> dict[str, Any]:
-        """For ``write_model``."""
-        parts = self.model_dump(mode="json", include=set(NetworkModel.model_fields))
-        return {"detector": "network", "window": WINDOW_RULE, **parts}
-
-
-def network_model(folder: Path, description: Mapping[str, Any]) -> NetworkModel:
-    """The checked settings of a stored network."""
-    parts = {name: description.get(name) for name in NetworkModel.model_fields}
-    return NetworkModel.checked(parts, f"{folder / 'model.json'}:")
+    def title(self) -> str:
+        """The name under which the model is scored."""
+        return self.name or (f"{self.network.architecture} ({self.network.backbone})" if self.network else "network")
 
 
-def load_weights(network: torch.nn.Module, folder: Path) -> None:
-    """Load a model's tensors strictly: every name and shape must match, and every value be finite."""
-    tensors = read_tensors(folder)
-    try:
-        network.load_state_dict(tensors)
-    except RuntimeError as error:
-        cause = " ".join(str(error).split("\n")[1:2]).strip()[:200]
-        raise InputError(f"{folder / 'model.pt'} holds another network than the one asked for: {cause}") from None
-    if not all(tensor.isfinite().all() for tensor in tensors.values()):
-        raise InputError(f"{folder / 'model.pt'} holds weights that are not finite.")
+def network_model(folder: Path, description: Mapping[str, Any], trust_code: bool = False) -> NetworkModel:
+    """The checked settings of a stored network. One that would run its author's code needs ``trust_code``."""
+    if description.get("detector") != "network":
+        raise InputError(f"{folder} holds no network.")
+    parts = {name: description[name] for name in NetworkModel.model_fields if name in description}
+    for name, before in _VERSION_1.items() if description["format_version"] == 1 else ():
+        parts[name] = before | parts[name] if isinstance(parts.get(name), dict) else None
+    model = NetworkModel.checked(parts, f"{folder / 'model.json'}:")
+    if model.network is None and model.network_def is None:
+        raise InputError(f"{folder / 'model.json'} names no network.")
+    own = definitions.needs_trust([model.network_def, model.preprocessing])
+    if (own or model.code or model.network_def is not None) and trust_code is not True:
+        names = ", ".join(name for name in own if not name.startswith("monai_dbt.")) or "definitions"
+        raise InputError(
+            f"This model runs code of its author's ({names[:200]}), which could do anything that you can. Its text is "
+            "in models/model.json. If you trust it, load the model with trust_code."
+        )
+    return model
 
 
-def load_network(folder: Path, spec: NetworkSpec) -> "DetectionNetwork":
-    """The trained network, in evaluation mode."""
+def network_tensors(network: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """What a model stores of a network: its state, without that of its loss."""
+    return {name: each for name, each in network.state_dict().items() if not name.startswith("criterion.")}
+
+
+def load_network(folder: Path, model: NetworkModel) -> Any:
+    """The trained network, in evaluation mode. Every name and shape must match, and every value be finite."""
     from monai_dbt.networks.factory import build_network  # A converted model spares the import of timm.
 
-    network = build_network(spec, weights="random")
-    load_weights(network, folder)
-    return network.eval()
+    tensors = read_tensors(folder)
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise InputError(f"{folder / 'model.pt'} holds weights that are not finite.")
+    try:
+        if model.network_def is not None:
+            return build_own_network(model.network_def, model.code, tensors)
+        return _filled(build_network(model.network, weights="random"), tensors)
+    except (RuntimeError, ImportError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(
+            f"{folder / 'model.pt'} does not fit the network that model.json describes: {cause}"
+        ) from error
+
+
+def build_own_network(
+    definition: Mapping[str, Any], code: Mapping[str, str], tensors: Mapping[str, torch.Tensor]
+) -> torch.nn.Module:
+    """A network with parts of the user's own, built by the very code that it was trained with."""
+    from monai_dbt.networks.factory import as_detection_network
+
+    with definitions.importable(code):
+        return _filled(as_detection_network(definitions.build(definition)), tensors)
+
+
+def stored_network(model: PathLike, trust_code: bool = False) -> Any:
+    """The trained network of anything that ``load_detector`` takes, on the CPU and in evaluation mode.
+
+    Example:
+        >>> stored_network("model")(torch.zeros(1, 3, 64, 64)).shape
+        torch.Size([1, 9, 84])
+    """
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = models_folder(model, Path(scratch))
+        return load_network(folder, network_model(folder, read_description(folder), trust_code))
 
 
 def load_networks(
     folders: Sequence[Path],
     descriptions: Sequence[Mapping[str, Any]],
     device: str | None,
+    trust_code: bool = False,
     fast: bool = False,
     runtime: str = "auto",
 ) -> SlicewiseDetector:
@@ -89,31 +134,59 @@ def load_networks(
         runtime: ``auto``, ``eager``, ``openvino`` or ``compiled``; see ``ChosenRuntime``.
     """
     if not isinstance(fast, bool):
-        raise InputError(f"--fast is True or False, not {fast!r}.")
-    models = list(map(network_model, folders, descriptions))
+        raise InputError(f"fast is True or False, not {fast!r}.")
+    models = [network_model(*each, trust_code) for each in zip(folders, descriptions, strict=True)]
     first, description = models[0], descriptions[0]
     for folder, model in zip(folders, models, strict=True):
-        if (model.preparation, model.inference) != (first.preparation, first.inference):
+        if _steps(model) != _steps(first):
             raise InputError(f"{folder} and {folders[0]} prepare or merge differently, so they make no ensemble.")
     chosen = choose_device(device)
     limits = [_limits(folder, each) if fast else None for folder, each in zip(folders, descriptions, strict=True)]
     runtimes = []
     for folder, model, each, own in zip(folders, models, descriptions, limits, strict=True):
-        identity = [each["sha256"], model.network.model_dump()] if model.network.modules.dense else None
-        build, light = partial(load_network, folder, model.network), model.network.channels < CHANNELS.start
-        runtimes.append(ChosenRuntime(build, identity, chosen, runtime, own, light))
+        spec = model.network if model.network_def is None else None
+        identity = [each["sha256"], spec.model_dump()] if spec and spec.modules.dense else None
+        light = spec is None or spec.channels < CHANNELS.start
+        runtimes.append(ChosenRuntime(partial(load_network, folder, model), identity, chosen, runtime, own, light))
     about: dict[str, Any] = {
-        "model": " + ".join(dict.fromkeys(f"{each.network.architecture} ({each.network.backbone})" for each in models)),
+        "model": " + ".join(dict.fromkeys(each.title() for each in models)),
         "checksums": [each["sha256"] for each in descriptions],
         "trained_on": description.get("trained_on"),
         "threshold": description.get("threshold") if len(models) == 1 else None,
     }
+    if "parent" in description:
+        about["parent"] = description["parent"]
     if fast:
         about |= _about_fast([own if each.quantised else None for each, own in zip(runtimes, limits, strict=True)])
         logger.info(about["notes"][0])
-        if chosen.type == "cpu" and None in limits:
+        if chosen.type == "cpu" and None in limits and first.network_def is None:
             logger.info("The model has no calibration for 8 bits. To add one: monai-dbt calibrate MODEL DATASET")
-    return SlicewiseDetector(runtimes, first.preparation, first.inference, about=about, fast=fast)
+    seen = {key for model in models for key in model.seen}
+    return SlicewiseDetector(runtimes, first.preparation, first.inference, None, about, fast, _transform(first), seen)
+
+
+def _steps(model: NetworkModel) -> list[Any]:
+    """What the members of an ensemble must share. Where format versions differ, the first model's ways hold."""
+    return [
+        model.preprocessing,
+        *(getattr(model, name).model_dump(exclude=set(own)) for name, own in _VERSION_1.items()),
+    ]
+
+
+def _filled(network: torch.nn.Module, tensors: Mapping[str, torch.Tensor]) -> torch.nn.Module:
+    loss = {name: each for name, each in network.state_dict().items() if name.startswith("criterion.")}
+    network.load_state_dict({**tensors, **loss})
+    return network.eval()
+
+
+def _transform(model: NetworkModel) -> SampleTransform | None:
+    """Normalisation alone needs no MONAI, whose import would take longer than a small volume."""
+    if model.preprocessing == _NORMALISE:
+        return None
+    from monai.transforms import Compose
+
+    with definitions.importable(model.code):
+        return Compose(definitions.build(model.preprocessing))
 
 
 def _limits(folder: Path, description: Mapping[str, Any]) -> dict[str, float] | None:
@@ -125,7 +198,7 @@ def _limits(folder: Path, description: Mapping[str, Any]) -> dict[str, float] | 
 def _about_fast(limits: Sequence[Mapping[str, float] | None]) -> dict[str, Any]:
     """For the results, from the limits with which each network is quantised."""
     note = (
-        "Predicted with --fast, which approximates: reduced decoding, a coarse pass in depth, and "
+        "Predicted the fast way, which approximates: reduced decoding, a coarse pass in depth, and "
         f"{'an 8-bit backbone' if any(limits) else 'no 8-bit arithmetic'}."
     )
     return {"fast": True, "calibration": fingerprint(limits) if any(limits) else None, "notes": [note]}

@@ -1,4 +1,4 @@
-"""Looks: which slices a network sees, and flipped which way."""
+"""The passes of a network over a volume: which slices it sees, and flipped which way."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -7,54 +7,60 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from monai_dbt.core.boxes import flip_boxes
 from monai_dbt.data.preparation import PreparedVolume
+from monai_dbt.transforms.candidates import Inference
 from monai_dbt.transforms.canvas import pad_canvas
 
 FLIPS: tuple[tuple[int, ...], ...] = ((), (0,), (0, 1), (1,))
-CANDIDATES = 300  # The most that one look passes on.
-THIN = 8  # With fewer slices to look at, each is seen in every flip, and none is skipped.
+CANDIDATES = 300  # The most that one pass hands on.
+THIN = 8  # With fewer slices to see, each is seen in every flip, and none is skipped.
 
 
-class Look(NamedTuple):
+class SlicePass(NamedTuple):
     """One pass of a network over the stack around a slice of the prepared volume."""
 
     centre: int
     flip: tuple[int, ...] = ()  #: the reversed axes; 0 is rows
 
 
-def plan_looks(count: int, step: int, flips: bool) -> list[Look]:
+def slice_step(volume: PreparedVolume, inference: Inference) -> int:
+    """How many slices lie from one pass to the next."""
+    return max(round(inference.step_mm / volume.spacing[0]), 1)
+
+
+def plan_passes(count: int, step: int, flips: bool) -> list[SlicePass]:
     """Every ``step``-th of ``count`` slices. The four ``flips`` take turns, or all see each slice of a thin volume."""
     centres, ways = range((count - 1) % step // 2, count, step), FLIPS[: 4 if flips else 1]
     if len(centres) < THIN:
-        return [Look(centre, flip) for centre in centres for flip in ways]
-    return [Look(centre, ways[i % len(ways)]) for i, centre in enumerate(centres)]
+        return [SlicePass(centre, flip) for centre in centres for flip in ways]
+    return [SlicePass(centre, ways[i % len(ways)]) for i, centre in enumerate(centres)]
 
 
-def coarse_looks(plan: Sequence[Look], every: int) -> list[Look]:
-    """One of each ``every`` looks in a row, but all those of a thin volume."""
-    thin = len({look.centre for look in plan}) < THIN
+def coarse_passes(plan: Sequence[SlicePass], every: int) -> list[SlicePass]:
+    """One of each ``every`` passes in a row, but all those of a thin volume."""
+    thin = len({each.centre for each in plan}) < THIN
     return list(plan if thin else plan[(len(plan) - 1) % every // 2 :: every])
 
 
-def looks_near(slices: Iterable[int], unseen: Sequence[Look], each: int = 2) -> list[Look]:
-    """The ``each`` nearest of ``unseen`` to every one of ``slices``."""
-    centres = np.array([look.centre for look in unseen])
-    nearest = {int(i) for z in slices for i in np.argsort(abs(centres - z), kind="stable")[:each]}
+def passes_near(slices: Iterable[int], unseen: Sequence[SlicePass], count: int = 2) -> list[SlicePass]:
+    """The ``count`` nearest of ``unseen`` to every one of ``slices``."""
+    centres = np.array([each.centre for each in unseen])
+    nearest = {int(i) for z in slices for i in np.argsort(abs(centres - z), kind="stable")[:count]}
     return [unseen[i] for i in sorted(nearest)]
 
 
-def stand_in(rows: np.ndarray, seen: list[Look], plan: Sequence[Look]) -> tuple[np.ndarray, list[Look]]:
-    """Extend the ``(networks, len(seen), candidates, 9)`` of some looks to all the slices of the plan.
+def fill_skipped(rows: np.ndarray, seen: list[SlicePass], plan: Sequence[SlicePass]) -> tuple[np.ndarray, np.ndarray]:
+    """Extend the ``(networks, len(seen), candidates, 9)`` of some passes to all of the plan, and give their slices.
 
-    A skipped slice borrows from the nearest look; of two, from the later, which was taken because of a mark. Borrowed
+    A skipped slice borrows from the nearest pass; of two, from the later, which was made because of a mark. Borrowed
     candidates score a hair less, so that the best box of a mark is one that was seen.
     """
-    skipped = np.array([look.centre for look in plan if look not in seen], int)
-    nearest = len(seen) - 1 - abs(skipped[:, None] - [look.centre for look in reversed(seen)]).argmin(axis=1)
-    borrowed = rows[:, nearest]
+    centres = np.array([each.centre for each in seen])
+    skipped = np.array([each.centre for each in plan if each not in seen], int)
+    borrowed = rows[:, len(seen) - 1 - abs(skipped[:, None] - centres[::-1]).argmin(axis=1)]
     borrowed[..., 4] = np.nextafter(borrowed[..., 4], 0)
-    looks = [Look(int(centre), seen[source].flip) for centre, source in zip(skipped, nearest, strict=True)]
-    return np.concatenate([rows, borrowed], axis=1), seen + looks
+    return np.concatenate([rows, borrowed], axis=1), np.concatenate([centres, skipped])
 
 
 def input_size(volume: PreparedVolume) -> tuple[int, ...]:
@@ -62,11 +68,11 @@ def input_size(volume: PreparedVolume) -> tuple[int, ...]:
     return tuple(pad_canvas(torch.empty(0, *volume.canvas.size), 0).shape[1:])
 
 
-def network_input(volume: PreparedVolume, looks: Sequence[Look]) -> Tensor:
-    """``(len(looks), 3, H, W)``: padded, normalised and flipped, on the volume's device."""
-    images = volume.tissue.normalise(pad_canvas(volume.stacks(np.array([look.centre for look in looks])), 0))
+def network_input(volume: PreparedVolume, passes: Sequence[SlicePass]) -> Tensor:
+    """``(len(passes), 3, H, W)``: padded, transformed and flipped, on the volume's device."""
+    images = volume.inputs(np.array([each.centre for each in passes]))
     return torch.stack(
-        [image.flip([axis + 1 for axis in look.flip]) for image, look in zip(images, looks, strict=True)]
+        [image.flip([axis + 1 for axis in each.flip]) for image, each in zip(images, passes, strict=True)]
     )
 
 
@@ -74,3 +80,13 @@ def best_candidates(output: Tensor) -> Tensor:
     """A network's ``(B, 9, N)`` as the ``(B, CANDIDATES, 9)`` with the highest scores, or all if there are fewer."""
     top = output[:, 4].topk(min(CANDIDATES, output.shape[2])).indices
     return output.take_along_dim(top[:, None], 2).transpose(1, 2)
+
+
+def unflipped(rows: np.ndarray, passes: Sequence[SlicePass], volume: PreparedVolume) -> np.ndarray:
+    """The ``(len(passes), candidates, 9)`` of a network, as if no pass had been flipped."""
+    rows, size = rows.copy(), input_size(volume)
+    for own, each in zip(rows, passes, strict=True):
+        own[:, :4] = flip_boxes(own[:, :4], size, each.flip)
+        for axis in each.flip:
+            own[:, [5 + axis, 7 + axis]] = own[:, [7 + axis, 5 + axis]]
+    return rows

@@ -17,11 +17,23 @@ from monai_dbt.detectors.featureless.knowledge import Kind, KnowledgeBase, Known
 from monai_dbt.detectors.featureless.scan import Scan
 from monai_dbt.detectors.featureless.settings import FeaturelessSettings, make_settings
 from monai_dbt.detectors.featureless.study import SIGMAS_MM
-from monai_dbt.engines.workflows.config import as_path
+from monai_dbt.engines.workflows.config import as_path, running_config
 from monai_dbt.engines.workflows.featureless_study import write_sigma_search
-from monai_dbt.engines.workflows.run import TrainingRun
+from monai_dbt.engines.workflows.run import TrainingRun, lineage
+from monai_dbt.metrics.evaluation import Evaluation
 
 logger = logging.getLogger(__name__)
+
+
+def train_knowledge_base() -> Evaluation:
+    """Do the work of the featureless bundle's ``training`` with the entries of its config. ``run_bundle`` runs it."""
+    with running_config("train.json") as config:
+        config.refresh_code()
+        config["settings"]
+        job = config["job"]
+        _require_search(config["search_sigmas"], config["earlier"])
+        job.start(lambda: [config["train#dataset"]], projections=True)
+        return job.finish(notes=config["train#trainer"].run())
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +54,7 @@ class KnowledgeBaseTrainer:
     max_epochs: int = 1
 
     def __post_init__(self) -> None:
-        if not isinstance(self.search, bool | list | tuple):
-            raise InputError(f"--search_sigmas is True, False or a list such as [3,5,8], not {self.search!r}.")
-        if self.search and self.earlier:
-            raise InputError("An extended knowledge base keeps its sigmas: leave out --search_sigmas or --init_from.")
+        _require_search(self.search, self.earlier)
 
     def run(self) -> list[str]:
         """Train, and return notes for the report."""
@@ -63,9 +72,7 @@ class KnowledgeBaseTrainer:
         known = KnownRegions.joined(map_scans(collect, self.dataset, settings, "Collecting regions"))
         knowledge = self.earlier.knowledge.extended(known) if self.earlier else KnowledgeBase(known, settings.stage_two)
         detector = FeaturelessDetector.fit(settings.stage_one, knowledge)
-        save(
-            replace(detector, about={**detector.about, "trained_on": self._trained_on(knowledge)}), self.job.models_dir
-        )
+        save(replace(detector, about={**detector.about, **self._lineage(knowledge)}), self.job.models_dir)
         masses, false, normal = (int((knowledge.known.kinds == kind).sum()) for kind in Kind)
         notes = [f"The knowledge base holds {masses:,} masses, {false:,} false candidates, {normal:,} normal regions."]
         scored = self.job.splits.scored
@@ -85,19 +92,23 @@ class KnowledgeBaseTrainer:
             )
         return tuple(json.loads(chosen.read_bytes()))
 
-    def _trained_on(self, knowledge: KnowledgeBase) -> dict[str, object]:
-        """Counts of what the base holds, earlier cases included."""
-        known, earlier = knowledge.known, (self.earlier.about.get("trained_on") or {}) if self.earlier else {}
-        simulated = self.job.trained_on["simulated"] and earlier.get("simulated", True)
-        return {
-            "simulated": simulated,
-            "cases": len(np.unique(known.volumes)),
-            "patients": len(np.unique(known.patients)),
-        }
+    def _lineage(self, knowledge: KnowledgeBase) -> dict[str, object]:
+        """With counts of what the base holds, earlier cases included."""
+        known, own = knowledge.known, self.job.trained_on
+        counts = {"cases": len(np.unique(known.volumes)), "patients": len(np.unique(known.patients))}
+        limits = {name: own[name] for name in ("simulated", "single_slices")}
+        return lineage(limits | counts, self.earlier.describe() if self.earlier else None)
+
+
+def _require_search(search: object, earlier: FeaturelessDetector | None) -> None:
+    if not isinstance(search, bool | list | tuple):
+        raise InputError(f"search_sigmas is True, False or a list such as [3,5,8], not {search!r}.")
+    if search and earlier:
+        raise InputError("An extended knowledge base keeps its sigmas: leave out search_sigmas or init_from.")
 
 
 def earlier_model(init_from: PathLike | None) -> FeaturelessDetector | None:
-    """The model that a bundle's ``--init_from`` names, if any."""
+    """The model that a bundle's ``init_from`` names, if any."""
     return None if init_from is None else load_featureless(as_path(init_from))
 
 
@@ -110,5 +121,5 @@ def featureless_settings(
     if (
         earlier.settings.changed(**changes) if recipe is None else make_settings(recipe, **changes)
     ) != earlier.settings:
-        raise InputError("--init_from extends a knowledge base under its own settings. Leave out the other settings.")
+        raise InputError("init_from extends a knowledge base under its own settings. Leave out the other settings.")
     return earlier.settings

@@ -10,6 +10,7 @@ from typing import Any
 
 from monai_dbt.core.errors import InputError, reading
 from monai_dbt.core.files import PathLike, atomic_path
+from monai_dbt.detectors.definitions import needs_trust
 from monai_dbt.detectors.store import MODEL_FILES, models_folder, read_description
 from monai_dbt.engines.workflows.bundles import bundle_folder
 from monai_dbt.reporting.model_card import model_card
@@ -28,6 +29,10 @@ def pack_bundle(
         data: a sentence for the card on where the training data came from.
         licence: the terms of the weights, which often follow those of the data.
         include_knowledge_base: consent to pack a featureless model, which holds regions of patients' images.
+
+    Example:
+        >>> pack_bundle("model", "mine.zip", licence="CC0").name
+        'mine.zip'
     """
     out = Path(out)
     if out.suffix.lower() != ".zip":
@@ -39,15 +44,15 @@ def pack_bundle(
         if featureless and not include_knowledge_base:
             raise InputError(
                 "This model is a knowledge base: it holds regions of the training patients' images. "
-                "If you may share those, pass --include-knowledge-base."
+                "If you may share those, say so with include_knowledge_base."
             )
         shipped = bundle_folder("featureless" if featureless else "cunet")
         files = {f"configs/{path.name}": path.read_bytes() for path in sorted((shipped / "configs").glob("*.*"))}
         files |= {f"models/{name}": (folder / name).read_bytes() for name in MODEL_FILES}
         files["LICENSE"] = (shipped / "LICENSE").read_bytes()
-        files["docs/README.md"] = model_card(
-            out.name, description, _metrics(folder, description), data, licence
-        ).encode()
+        own_code = bool(needs_trust([description.get("network_def"), description.get("preprocessing")]))
+        card = model_card(out.name, description, _metrics(folder, description), data, licence, own_code)
+        files["docs/README.md"] = card.encode()
     files["SHA256SUMS"] = "".join(
         f"{hashlib.sha256(each).hexdigest()}  {name}\n" for name, each in files.items()
     ).encode()

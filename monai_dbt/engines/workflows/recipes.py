@@ -6,16 +6,24 @@ from pydantic import Field
 
 from monai_dbt.core.errors import unknown_name
 from monai_dbt.core.settings import Settings
+from monai_dbt.core.volume import WINDOW_RULE
 from monai_dbt.data.preparation import Preparation
-from monai_dbt.detectors.slicewise.detector import Inference
-from monai_dbt.detectors.slicewise.model import NetworkModel
 from monai_dbt.networks.spec import NetworkSpec
+from monai_dbt.transforms.candidates import Inference
 
 
-class Recipe(NetworkModel):
-    """A model's settings and how it is trained. The defaults, here and in the three parts, are the paper's."""
+class Recipe(Settings):
+    """A model's settings and how it is trained. The defaults, here and in the three parts, are the paper's.
+
+    Example:
+        >>> make_recipe("paper").summary()
+        'Recipe paper: cunet (resnet50.tv_in1k), 45 epochs.'
+    """
 
     name: str
+    network: NetworkSpec
+    preparation: Preparation
+    inference: Inference
 
     crop: int | None = Field(None, ge=32, le=2048, multiple_of=32)  #: the side of a sample; None takes whole slices
     zoom: float = Field(1.0, ge=1, le=4)
@@ -39,9 +47,14 @@ class Recipe(NetworkModel):
     val_interval: int = Field(1, ge=1)
     patience: int | None = Field(10, ge=1)  #: validations without gain before stopping; None keeps the last epoch
 
-    def summary(self) -> str:
-        """One sentence for logs and reports."""
-        return f"Recipe {self.name}: {self.network.architecture} on {self.network.backbone}, {self.max_epochs} epochs."
+    def summary(self, model: str | None = None) -> str:
+        """One sentence for logs and reports. ``model`` names a network that is not the recipe's own."""
+        model = model or f"{self.network.architecture} ({self.network.backbone})"
+        return f"Recipe {self.name}: {model}, {self.max_epochs} epochs."
+
+    def description(self) -> dict[str, Any]:
+        """The part of ``model.json`` that says what the network is and how it is run."""
+        return {"detector": "network", "window": WINDOW_RULE, **self.model_dump(mode="json", include=set(_PARTS))}
 
     def steps(self, lesions: int) -> int:
         """The steps of one epoch."""
@@ -70,7 +83,7 @@ _IMPROVED = {
     "backbone_rate": 0.3,
 }
 RECIPES: dict[str, dict[str, Any]] = {
-    "paper": {},
+    "paper": {"separate_peaks": False},
     "default": _IMPROVED
     | {"channels": 128, "tower_depth": 2, "size": (1280, 1024), "pixel_mm": 0.25, "crop": 384, "batch_size": 16}
     | {"learning_rate": 3e-4, "warmup_steps": 300, "epoch_length": 200, "max_epochs": 30}
@@ -90,8 +103,9 @@ def make_recipe(name: str | None = None, demonstration: bool = False, **changes:
     A change to None leaves the recipe's value; the text ``"none"`` sets it to None. Without a name the recipe is
     ``default``, or ``compact`` for a ``demonstration``.
 
-    >>> make_recipe("compact", architecture="fcos", max_epochs=2).network.architecture
-    'fcos'
+    Example:
+        >>> make_recipe("compact", architecture="fcos", max_epochs=2).network.architecture
+        'fcos'
     """
     name = name or ("compact" if demonstration else "default")
     if name not in RECIPES:

@@ -9,12 +9,13 @@ import pandas as pd
 
 from monai_dbt import io
 from monai_dbt.core.dataset import Case, Dataset
-from monai_dbt.core.errors import InputError, unknown_name
+from monai_dbt.core.errors import InputError, require_no_failures, unknown_name
 from monai_dbt.core.files import PathLike
+from monai_dbt.core.results import Results
 from monai_dbt.detectors.base import Detector
 from monai_dbt.detectors.loading import load_detector
 from monai_dbt.engines.distributed import on_first
-from monai_dbt.engines.workflows.config import as_path
+from monai_dbt.engines.workflows.config import as_path, running_config
 from monai_dbt.engines.workflows.evaluate import score_detector
 from monai_dbt.engines.workflows.run import SIMULATED, move_aside
 from monai_dbt.metrics.evaluation import Evaluation
@@ -24,11 +25,35 @@ from monai_dbt.metrics.matching import name_some
 logger = logging.getLogger(__name__)
 
 
-class TrainedRun:
-    """The ``model``: by default the one in ``output_dir``, else the bundle's own.
+def evaluate_bundle() -> Evaluation:
+    """Do the work of a bundle's ``evaluating`` with the entries of its config. ``run_bundle`` runs it."""
+    with running_config("evaluate.json") as config:
+        return config["job"].evaluate(config["rule"])
 
-    Without ``dataset_dir`` the data is the test split of the simulated cohort that the model was trained with.
-    ``options`` go to ``load_detector``.
+
+def predict_bundle() -> Results:
+    """Do the work of a bundle's ``inference`` with the entries of its config. Failed cases raise at the end."""
+    with running_config("inference.json") as config:
+        predictor = config["evaluator"]
+        require_no_failures(results := predictor.run(), predictor.out_dir)
+        return results
+
+
+class TrainedRun:
+    """A stored model with the data that a bundle's config is to predict or to score.
+
+    Args:
+        model: by default the one in ``output_dir``, else the bundle's own.
+        dataset_dir: by default the test split of the simulated cohort that the model was trained with.
+        split: only this split of the dataset.
+        pixel_mm: the pixel size of images to predict, if their files do not state it.
+        slice_mm: their step between slices, likewise.
+        options: those of ``load_detector``.
+
+    Example:
+        >>> cases, left_out = TrainedRun("model", "out", dataset_dir="cohort", split="test").inputs()
+        >>> len(cases)
+        2
     """
 
     def __init__(
@@ -38,8 +63,11 @@ class TrainedRun:
         model: PathLike | None = None,
         dataset_dir: PathLike | None = None,
         split: str | None = None,
+        pixel_mm: float | None = None,
+        slice_mm: float | None = None,
         **options: Any,
     ):
+        self.spacing = {"pixel_mm": pixel_mm, "slice_mm": slice_mm}
         self.output_dir, self.split, self.options = as_path(output_dir), split, options
         own = self.output_dir if (self.output_dir / "models").exists() else bundle_root
         self.model = as_path(own if model is None else model)
@@ -53,7 +81,7 @@ class TrainedRun:
 
     def inputs(self) -> tuple[list[Case], pd.DataFrame]:
         """The cases to predict, and those left out."""
-        return io.find_cases(self._folder(), self.split or (None if self.dataset_dir else "test"))
+        return io.find_cases(self._folder(), self.split or (None if self.dataset_dir else "test"), **self.spacing)
 
     def evaluate(self, rule: str = "centre") -> Evaluation:
         """Score ``split`` into ``eval/``: by default the cases that training scored, else test, else val, else all.
@@ -66,7 +94,7 @@ class TrainedRun:
         scored, split = self._held_out(dataset.labelled())
         if not len(scored):
             raise InputError(f"{dataset.name!r} has no labelled cases in the split {split or 'all'!r}.")
-        io.require_sound(scored)
+        scored = io.require_sound(scored)
         on_first(self._keep_other_results, out, scored)
         about = {"data": dataset.name if self.dataset_dir else SIMULATED, "split": split}
         return score_detector(detector, scored, out, rule, about)
@@ -103,6 +131,6 @@ class TrainedRun:
             return self.dataset_dir
         cohorts = sorted(self.model.glob("work/simulated-*/cases.csv"), key=lambda table: table.stat().st_mtime)
         if not cohorts:
-            raise InputError(f"Give --dataset_dir: {self.model} has no simulated cohort of its own.")
-        logger.info(f"No --dataset_dir: using {SIMULATED}.")
+            raise InputError(f"Give dataset_dir: {self.model} has no simulated cohort of its own.")
+        logger.info(f"No dataset_dir: using {SIMULATED}.")
         return cohorts[-1].parent

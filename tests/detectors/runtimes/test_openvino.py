@@ -11,7 +11,7 @@ from monai_dbt import InputError, engines, io, load_detector
 from monai_dbt.cli.main import main
 from monai_dbt.core import Case, Volume
 from monai_dbt.detectors.runtimes import cache, choosing, conversion, streams
-from monai_dbt.detectors.slicewise.plan import plan_looks
+from monai_dbt.detectors.slicewise.plan import plan_passes
 from monai_dbt.detectors.store import write_model
 from tests.runs import run_process
 
@@ -95,8 +95,8 @@ def test_each_look_gets_its_own_output(folder, first_use, monkeypatch):
     eager, converted = (load_detector(folder / "model", "cpu", runtime=name) for name in ("eager", "openvino"))
 
     noise = Volume(np.random.default_rng(1).random((13, 96, 30)))
-    volume, looks = eager.prepare(Case("noise", noise)), plan_looks(13, 1, flips=True)
-    found, expected = (each.runtimes[0].run(volume, looks)[..., 4] for each in (converted, eager))
+    volume, passes = eager.prepare(Case("noise", noise)), plan_passes(13, 1, flips=True)
+    found, expected = (each.runtimes[0].run(volume, passes)[..., 4] for each in (converted, eager))
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 

@@ -7,11 +7,11 @@ from monai_dbt.core import Case, Volume
 from monai_dbt.data import Preparation, prepare_volume
 from monai_dbt.detectors.runtimes import pytorch
 from monai_dbt.detectors.runtimes.pytorch import TorchRuntime
-from monai_dbt.detectors.slicewise.plan import plan_looks
+from monai_dbt.detectors.slicewise.plan import plan_passes
 from monai_dbt.io import open_case
 from monai_dbt.networks import build_network
 
-LOOKS = plan_looks(20, 1, flips=True)
+PASSES = plan_passes(20, 1, flips=True)
 
 
 @pytest.fixture(scope="module")
@@ -39,17 +39,17 @@ def with_room_for(network, slices):
 
 
 def test_batches_shrink_until_they_fit_and_stay_small(network, volume):
-    expected = TorchRuntime(network).run(volume, LOOKS)
+    expected = TorchRuntime(network).run(volume, PASSES)
     sizes, runtime = with_room_for(network, 6), TorchRuntime(network)
     for _ in range(2):
-        np.testing.assert_allclose(runtime.run(volume, LOOKS)[..., 4], expected[..., 4], atol=1e-6)
+        np.testing.assert_allclose(runtime.run(volume, PASSES)[..., 4], expected[..., 4], atol=1e-6)
     assert sizes == [20, 10] + [5] * 8
 
 
 def test_a_device_too_small_for_one_slice_is_named(network, volume):
     with_room_for(network, 0)
     with pytest.raises(InputError, match="One slice does not fit"):
-        TorchRuntime(network).run(volume, LOOKS)
+        TorchRuntime(network).run(volume, PASSES)
 
 
 def test_cuda_batches_follow_the_free_memory(network, monkeypatch):
@@ -62,9 +62,9 @@ def test_cuda_batches_follow_the_free_memory(network, monkeypatch):
 
 
 def test_reduced_precision_keeps_float32_boxes(network, volume, monkeypatch):
-    exact = TorchRuntime(network).run(volume, LOOKS[:1])
+    exact = TorchRuntime(network).run(volume, PASSES[:1])
     monkeypatch.setattr(pytorch, "reduced_precision", lambda _: torch.bfloat16)
-    reduced = TorchRuntime(network).run(volume, LOOKS[:1])
+    reduced = TorchRuntime(network).run(volume, PASSES[:1])
     assert reduced.dtype == np.float32 and 0 < abs(reduced - exact)[..., 4].max() < 0.01
     np.testing.assert_allclose(np.sort(reduced[..., :4], 1), np.sort(exact[..., :4], 1), atol=0.5)
 
@@ -76,5 +76,5 @@ def test_a_failed_compilation_leaves_the_network_running(network, volume, monkey
     monkeypatch.setattr(torch, "compile", lambda *_, **__: broken)
     runtime = TorchRuntime(network)
     runtime.compile()
-    np.testing.assert_array_equal(runtime.run(volume, LOOKS), TorchRuntime(network).run(volume, LOOKS))
+    np.testing.assert_array_equal(runtime.run(volume, PASSES), TorchRuntime(network).run(volume, PASSES))
     assert caplog.text.count("no C compiler") == 1

@@ -10,7 +10,7 @@ import torch
 from monai_dbt.core import Case, Volume, Window
 from monai_dbt.data import Preparation
 from monai_dbt.detectors import Inference, SlicewiseDetector
-from monai_dbt.detectors.slicewise.plan import coarse_looks, plan_looks
+from monai_dbt.detectors.slicewise.plan import coarse_passes, plan_passes
 from monai_dbt.engines import predict_cases
 
 
@@ -43,7 +43,7 @@ def detector(fast, **inference):
 
 @pytest.mark.parametrize("count", range(3, 40))
 def test_every_run_of_three_slices_meets_the_coarse_pass(count):
-    seen = {look.centre for look in coarse_looks(plan_looks(count, 1, flips=False), 3)}
+    seen = {slice_pass.centre for slice_pass in coarse_passes(plan_passes(count, 1, flips=False), 3)}
     assert all(seen & {z, z + 1, z + 2} for z in range(count - 2))
 
 
@@ -69,11 +69,11 @@ def test_fused_marks_stay_where_they_are():
     assert fast["score"] == pytest.approx(full["score"], abs=0.02)
 
 
-@pytest.mark.parametrize(("step_mm", "looks"), [(0, 12), (2, 15)])
-def test_fusion_never_steps_wider_than_three_and_a_half_millimetres(step_mm, looks):
+@pytest.mark.parametrize(("step_mm", "passes"), [(0, 12), (2, 15)])
+def test_fusion_never_steps_wider_than_three_and_a_half_millimetres(step_mm, passes):
     fast = detector(True, merge="fusion", step_mm=step_mm)
     fast.predict(spot("mass", dict.fromkeys(range(10, 17), 0.9)))
-    assert fast.networks[0].seen == looks
+    assert fast.networks[0].seen == passes
 
 
 def test_the_next_case_is_read_meanwhile_and_keeps_its_own_failure(tmp_path, monkeypatch):

@@ -59,7 +59,7 @@ def test_the_card_takes_no_figures_from_other_weights(tiny_run, model):
 
 
 def test_a_knowledge_base_is_packed_only_on_request(tmp_path):
-    with pytest.raises(InputError, match="--include-knowledge-base"):
+    with pytest.raises(InputError, match="include_knowledge_base"):
         pack_bundle(FEATURELESS, tmp_path / "b.zip")
     packed = pack_bundle(FEATURELESS, tmp_path / "b.zip", include_knowledge_base=True)
     assert load_detector(packed).describe() == load_detector(FEATURELESS).describe()
@@ -103,8 +103,8 @@ def test_loading_is_strict(model, image):
     rewrite(model)
     with pytest.raises(InputError, match="head.scales"):
         load_detector(model)
-    rewrite(model, format_version=2)
-    with pytest.raises(InputError, match="format version 2"):
+    rewrite(model, format_version=99)
+    with pytest.raises(InputError, match="format version 99"):
         load_detector(model)
 
 

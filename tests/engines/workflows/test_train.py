@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import pydicom
 import pytest
 import torch
 from ignite.engine import Engine, Events
@@ -11,8 +12,18 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from monai_dbt import InputError, io, load_detector, read_volume
 from monai_dbt.cli.main import main
-from monai_dbt.engines import ModelSelection, make_optimizer, make_recipe, make_scheduler, run_bundle, stored_network
+from monai_dbt.engines import (
+    ModelSelection,
+    make_optimizer,
+    make_recipe,
+    make_scheduler,
+    pack_bundle,
+    predict_cases,
+    run_bundle,
+    stored_network,
+)
 from monai_dbt.engines.handlers import ResumeHandler
+from monai_dbt.metrics import evaluate
 from tests.runs import TINY, options
 
 
@@ -84,7 +95,7 @@ def test_init_from_starts_with_a_models_weights(train, tiny_run, tmp_path):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ({"dataset_dri": "x"}, "Did you mean '--dataset_dir'"),
+        ({"dataset_dri": "x"}, "Did you mean 'dataset_dir'"),
         ({"dataset_dir": "no_such_folder"}, "no_such_folder"),
         ({"dataset_dir": 2024}, "2024"),
         ({"recipe": "compcat"}, "Did you mean 'compact'"),
@@ -96,11 +107,16 @@ def test_init_from_starts_with_a_models_weights(train, tiny_run, tmp_path):
         ({"device": "gpu"}, "Unknown device"),
         ({"weights": "absent.pt"}, "absent.pt"),
         ({"init_from": "absent"}, "absent does not exist"),
+        ({"loss#densty": 1}, "Did you mean 'density'"),
+        ({"loss": {"_target_": "no.such.Loss"}}, "'loss' cannot be built.*no.such.Loss"),
+        ({"train#preprocessing#transforms#1#porb": 1}, "unexpected keyword argument 'porb'"),
+        ({"train#preprocessing#transforms#9#prob": 1}, "config cannot be read"),
+        ({"config_file": "absent.json"}, "absent.json"),
     ],
 )
 def test_a_wrong_override_leaves_an_earlier_run_in_place(train, tiny_run, tmp_path, overrides, message):
     shutil.copytree(tiny_run / "models", tmp_path / "out" / "models")
-    with pytest.raises(InputError, match=message):
+    with pytest.raises((InputError, OSError), match=message):
         train(**overrides)
     assert weights(tmp_path / "out") == weights(tiny_run)
 
@@ -179,9 +195,52 @@ def test_flags_given_as_text_mean_what_they_say():
     assert recipe.inference.flips is False and recipe.patience is None
 
 
-def test_a_dataset_that_lost_its_projections_is_other_data(train, tiny_run, tiny_cohort, tmp_path):
-    shutil.copytree(tiny_run, tmp_path / "out")
-    folder = shutil.copytree(tiny_cohort, tmp_path / "data")
-    io.write_table(io.read_table(folder / "cases.csv", {}).drop(columns="projections"), folder / "cases.csv")
+def test_the_same_tables_with_other_pixels_are_other_data(train, tiny_run, tiny_cohort, tmp_path):
+    out, folder = shutil.copytree(tiny_run, tmp_path / "out"), shutil.copytree(tiny_cohort, tmp_path / "data")
     train(dataset_dir=folder)
-    assert (tmp_path / "out" / "earlier").exists()
+    assert not (out / "earlier").exists()  # A copy of the data is the same data.
+    dataset = io.read_dataset(folder).split("train")
+    image = next(iter(dataset.select(dataset.lesions["case"]))).image
+    header = pydicom.dcmread(image)
+    header.PixelData = header.pixel_array[:, ::-1].tobytes()
+    header.save_as(image)
+    train(dataset_dir=folder)
+    assert (out / "earlier").exists() and weights(out) != weights(tiny_run)
+
+
+def test_a_parent_counts_by_its_weights_and_is_recorded(train, tiny_run, tmp_path):
+    parent, out = shutil.copytree(tiny_run / "models", tmp_path / "parent"), tmp_path / "out"
+    train(init_from=parent, max_epochs=1)
+    assert load_detector(out).describe()["parent"]["checksums"] == load_detector(tiny_run).describe()["checksums"]
+    shutil.copytree(out / "models", parent, dirs_exist_ok=True)
+    train(init_from=parent, max_epochs=1)
+    assert (out / "earlier").exists()
+
+
+def test_without_a_split_column_seeds_share_their_test_patients_who_alone_are_scored(train, tiny_cohort, tmp_path):
+    folder = shutil.copytree(tiny_cohort, tmp_path / "data")
+    pd.read_csv(folder / "cases.csv").drop(columns="split").to_csv(folder / "cases.csv", index=False)
+    splits = []
+    for seed in (0, 3):
+        train(dataset_dir=folder, seed=seed, max_epochs=1)
+        splits.append(pd.read_csv(tmp_path / "out" / "splits.csv"))
+    pd.testing.assert_frame_equal(*splits)
+    detector, dataset = load_detector(pack_bundle(tmp_path / "out", tmp_path / "model.zip")), io.read_dataset(folder)
+    assert detector.describe()["threshold"]["split"] == "train"
+    results = predict_cases(detector, list(dataset), tmp_path / "results")
+    tested = set(splits[0].loc[splits[0]["split"] == "test", "case"])
+    assert set(results.cases.loc[~results.cases["seen_in_training"], "case"]) == tested
+    assert set(evaluate(dataset, results, bootstrap=0).matches.cases["case"]) == tested
+
+
+def test_a_model_knows_whether_it_has_seen_only_single_slices(train, tiny_run, tiny_cohort, tmp_path):
+    dataset, folder = io.read_dataset(tiny_cohort), tmp_path / "data"
+    folder.mkdir()
+    for case in dataset:
+        np.save(folder / f"{case.id}.npy", read_volume(case.image).array[10])
+    cases = dataset.cases[["case", "split"]].assign(image=dataset.cases["case"] + ".npy", pixel_mm=0.8)
+    cases.to_csv(folder / "cases.csv", index=False)
+    dataset.lesions.assign(slice=0, depth=1).to_csv(folder / "lesions.csv", index=False)
+    train(dataset_dir=folder, max_epochs=1)
+    facts = [load_detector(run).describe()["trained_on"] for run in (tiny_run, tmp_path / "out")]
+    assert [(each["simulated"], each["single_slices"]) for each in facts] == [(True, False), (False, True)]
