@@ -20,6 +20,7 @@ from pynetdicom import AE
 from monai_dbt import InputError, io, load_detector
 from monai_dbt.apps.node import Limits, Node
 from monai_dbt.apps.node.sending import Archive
+from monai_dbt.apps.review.session import Review
 from monai_dbt.cli.main import main
 from tests.archives import CountingArchive, Orthanc, free_port, installed, wait_for
 from tests.io import dicom_files as files
@@ -302,3 +303,13 @@ def test_two_senders_and_a_node_that_is_killed_give_orthanc_one_report_each(tmp_
     }
     results = io.read_results(out)
     assert results.cases["status"].tolist() == ["ok"] * count and len(results.marks) == count
+
+
+def test_review_opens_the_folder_while_the_node_runs(tmp_path):
+    exam = {"StudyInstanceUID": "1.2.3", "ViewPosition": "CC"}
+    with node(out := tmp_path / "out") as running:
+        assert send(running.port, [volume(tmp_path / side, ImageLaterality=side, **exam) for side in "LR"]) == [0, 0]
+        assert running.wait_until_idle(60)
+        with Review(out, out) as review:
+            (listed,) = review.worklist()["exams"]
+            assert (listed["views"], listed["marks"], listed["state"]) == (["R CC", "L CC"], 2, "unread")
