@@ -121,16 +121,16 @@ class Hanging(NamedTuple):
 def hang(source: VolumeSource, grey: np.ndarray, side: str | None) -> Hanging:
     """Puts the chest wall of a right breast at the right edge and that of a left breast at the left.
 
-    Scanners store images as seen from the tube, so a DICOM image that faces the wrong way is upside down too. Other
-    formats were more likely mirrored on export. ``grey`` is any windowed slice, at any scale. An image whose side is
-    unknown, or in which neither edge is clearly the chest wall, stays as it is stored.
+    Scanners store volumes as seen from the tube, so a DICOM volume that faces the wrong way is upside down too. Films
+    and exports were more likely mirrored. ``grey`` is any windowed slice, at any scale. An image whose side is unknown,
+    or in which neither edge is clearly the chest wall, stays as it is stored.
     """
     band = max(grey.shape[1] // 20, 1)
     air = float(np.quantile(grey[::4, ::4], 0.05))
     left, right = (float(edge.mean()) - air for edge in (grey[:, :band], grey[:, -band:]))
     wall, nipple = (right, left) if side == "right" else (left, right)
     wrong = side in _SIDES and nipple > max(4 * wall, 0.02)
-    return Hanging(wrong, wrong and source.format == "DICOM")
+    return Hanging(wrong, wrong and source.format == "DICOM" and source.shape[0] > 1)
 
 
 def slices_of(box: dict[Any, Any]) -> tuple[float, float]:

@@ -50,4 +50,4 @@ def test_a_collection_under_one_study_is_not_one_exam():
 def test_the_chest_wall_goes_to_the_side_s_edge_only_where_it_is_clear(form, side, tissue, note):
     grey = np.zeros((80, 60))
     grey[10:70, tissue] = 0.4
-    assert hang(SimpleNamespace(format=form), grey, side).note == note
+    assert hang(SimpleNamespace(format=form, shape=(9, 80, 60)), grey, side).note == note

@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 Box = dict[Any, Any]
 _TABLES = ("cases.csv", "lesions.csv", "negatives.csv")
 _WRITTEN = ".tables.json"  # The checksums of the tables as they were last written here.
+_SAME_WITHIN_SLICES = 8
 _PLACE = ("x", "y", "width", "height", "slice")
 
 
@@ -54,14 +55,16 @@ def standing_lesions(known: Mapping[str, Box], reading: Reading) -> dict[str, Bo
 
 
 def lesion_under(mark: Box, lesions: Mapping[str, Box], slices: int) -> str | None:
-    """The first lesion that a mark hits by the ``centre`` rule."""
+    """The first lesion that a mark hits by the ``centre`` rule, but not a mass that may lie above or below it."""
     x, y = mark["x"] + mark["width"] / 2, mark["y"] + mark["height"] / 2
     centre = {"x": x, "y": y, "width": 0, "height": 0, "slice": mark["slice"]}
-    return next((name for name, lesion in lesions.items() if _touches(centre, lesion, slices)), None)
+    reach = min(slices / 4, _SAME_WITHIN_SLICES)
+    return next((name for name, lesion in lesions.items() if _touches(centre, lesion, reach)), None)
 
 
-def _touches(box: Box, lesion: Box, slices: int) -> bool:
-    reach = lesion["depth"] / 2 if "depth" in lesion else slices / 4
+def _touches(box: Box, lesion: Box, reach: float) -> bool:
+    """``reach`` is how many slices either way a lesion without a depth is taken to extend."""
+    reach = lesion["depth"] / 2 if "depth" in lesion else reach
     return abs(box["slice"] - lesion["slice"]) <= reach and all(
         lesion[corner] <= box[corner] + box[side] and box[corner] < lesion[corner] + lesion[side]
         for corner, side in (("x", "width"), ("y", "height"))
@@ -88,7 +91,7 @@ def reviewed_dataset(
         verdicts = reading.verdicts.items()
         rejected = [each.box for name, each in verdicts if name.startswith("mark") and each.verdict == "rejected"]
         for box in [*earlier.get(case, []), *rejected]:
-            if not any(_touches(box, lesion, reading.slices) for lesion in own.values()):
+            if not any(_touches(box, lesion, reading.slices / 4) for lesion in own.values()):
                 negatives.append(box | {"case": case})
     cases = dataset.cases.assign(labelled=is_signed | is_kept)
     if "split" in cases:  # A case that had no labels may have no split either.

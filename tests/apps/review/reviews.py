@@ -5,6 +5,9 @@ import sys
 from contextlib import contextmanager
 from dataclasses import replace
 
+import nibabel
+import numpy as np
+
 from monai_dbt import io
 from monai_dbt.apps.review.verdicts import Action
 from tests.runs import ROOT
@@ -17,6 +20,10 @@ def write_study(folder, labelled=True):
     """``worked_example`` as two exams, with a threshold of 0.45. Gives the folders of the dataset and the results."""
     dataset, results = worked_example(patient=list("ppqq"), view=["lcc", "rcc", "rmlo", "lmlo"])
     with_images(dataset, folder / "data")
+    for name, air in (("1.nii", slice(94, None)), ("3.nii", slice(16))):  # So b and d face the wrong way.
+        image = nibabel.load(folder / "data" / name, mmap=False)
+        (array := np.asarray(image.dataobj))[air] = 0
+        nibabel.save(nibabel.Nifti1Image(array, image.affine), folder / "data" / name)
     if not labelled:
         (folder / "data/lesions.csv").unlink()
     about = {"model": "Example", "threshold": {"score": 0.45, "per": "volume"}, "trained_on": {"simulated": True}}

@@ -111,7 +111,7 @@ def test_verdicts_survive_a_kill_and_are_trained_on(tab, tmp_path, tiny_cohort, 
 def test_views_hang_right_to_left_with_boxes_on_their_lesions_under_zoom_pan_and_window(tab, served):
     page = tab(served[0] + "#case=a")
     expect(page, "#findings [aria-pressed=true]", "0.500")
-    assert [name.strip() for name in page.locator(".pane .name").all_inner_texts()] == ["R CC", "L CC"]
+    assert [name.strip() for name in page.locator(".pane .name").all_inner_texts()] == ["R CC mirrored", "L CC"]
     assert "simulated" in page.inner_text("aside")
     press(page, "Escape", "j")
     expect(page, ".pane.active .place", "slice 10 of")
@@ -142,7 +142,8 @@ def test_a_mark_is_moved_resized_undone_and_signed_by_keyboard(tab, served):
     expect(page, "#signing", "L MLO: you have seen")
     press(page, "Enter")
     expect(page, "[data-do=sign]", "Reopen")
-    assert boxes(io.read_dataset(out).lesions) == [("c", 60, 100, 12, 12, 3), ("d", 32, 29, 10, 12, 6)]
+    assert boxes(io.read_dataset(out).lesions) == [("c", 60, 100, 12, 12, 3), ("d", 28, 29, 10, 12, 6)]
+    expect(page, "#saved", "All is saved")
     press(page, "j", "r")
     expect(page, "#message", "Not saved. This view is signed")
     press(page, "z")
@@ -150,7 +151,7 @@ def test_a_mark_is_moved_resized_undone_and_signed_by_keyboard(tab, served):
     assert io.read_dataset(out).lesions.empty
 
 
-def test_a_second_tab_sees_the_first_s_box_and_signing_leaves_an_unjudged_mark_unsure(tab, served):
+def test_a_second_tab_sees_the_first_s_box_and_signing_asks_about_an_unjudged_mark(tab, served):
     address, out = served
     first, second = tab(address + "#case=a"), tab(address + "#case=b")
     box = chosen_box(first)
@@ -158,7 +159,14 @@ def test_a_second_tab_sees_the_first_s_box_and_signing_leaves_an_unjudged_mark_u
     drag(first, corner, (corner[0] + 4 * step, corner[1] + 2 * step))
     expect(second, "#findings [aria-pressed=true]", "6 mm")
     press(second, "s")
-    expect(second, "#signing", "1 mark without a verdict")
+    expect(second, "#signing[open]", "1 mark without a verdict")
     press(second, "Enter")
     expect(first, "[data-do=sign]", "Reopen")
     assert ("a", 80, 120, 14, 12, 6, True) in boxes(io.read_dataset(out).lesions, "ignore")
+
+    expect(second, "#saved", "All is saved")
+    press(second, "z", "s")
+    expect(second, "#signing[open]", "1 mark without a verdict")
+    press(second, "r")
+    expect(second, "[data-do=sign]", "Reopen")
+    assert boxes(io.read_dataset(out).negatives) == [("a", 80, 120, 14, 12, 6)]

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 from monai_dbt import io
-from monai_dbt.apps.review.labels import lesion_under
+from monai_dbt.apps.review.labels import lesion_under, standing_lesions
 from monai_dbt.apps.review.session import Review
-from monai_dbt.apps.review.verdicts import Action, ConflictError, Verdict
+from monai_dbt.apps.review.verdicts import Action, ConflictError, Reading, Verdict
 from monai_dbt.core import Results
 from monai_dbt.core.errors import InputError
 from monai_dbt.io.naming import image_key
@@ -186,6 +186,23 @@ def test_a_mark_lies_on_a_lesion_exactly_where_the_centre_rule_says_so():
             pairs = zip(marks.to_dict("records"), table.to_dict("records"), strict=True)
             ours = [bool(lesion_under(mark, {"known": lesion}, 12)) for mark, lesion in pairs]
             assert any(ours) and ours == list(assign_marks(marks, table, np.full(500, 12)) >= 0)
+
+
+def test_two_accepted_masses_above_one_another_stay_two():
+    marks = {f"mark-{z}": Verdict(x=5, y=5, width=9, height=9, slice=z, verdict="accepted") for z in (30, 33, 50)}
+    assert list(standing_lesions({}, Reading(100, marks))) == ["mark-30", "mark-50"]
+
+
+def test_a_folder_that_is_both_dataset_and_results_can_grow(tmp_path, study):
+    folder, table = study[0], pd.read_csv(study[0] / "cases.csv").assign(status="ok", labelled=False)
+    (folder / "lesions.csv").unlink()
+    results_of("a", [("a", 5, 5, 9, 9, 3, 0.9)]).marks.to_csv(folder / "marks.csv", index=False)
+    table[:1].to_csv(folder / "cases.csv", index=False)
+    with Review(folder, folder) as review:
+        judge(review, "a", {0.9: "accepted"}, sign=True)
+        table.to_csv(folder / "cases.csv", index=False)
+        assert [exam["state"] for exam in review.worklist()["exams"]] == ["started", "unread"]
+    assert list(io.read_dataset(tmp_path / "data-review").cases["labelled"]) == [True, False, False, False]
 
 
 def test_any_box_is_cut_to_its_volume():

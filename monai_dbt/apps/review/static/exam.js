@@ -97,6 +97,7 @@ export class Exam {
     const [key, direction, pane] = [event.key.toLowerCase(), ARROWS[event.key], this.hanging.active];
     const command = this.commands[KEYS[key]];
     if ((event.ctrlKey || event.metaKey) && key !== "z") return;
+    if (this.#signing && !["n", "p", "q"].includes(key)) return; // It was meant for the question that is on its way.
     if (direction && event.shiftKey && this.#paneOf(this.#chosen) === pane) {
       this.#edit((finding) => nudged(pane.viewer, finding, direction, event.altKey));
     } else if (event.altKey) return;
@@ -265,6 +266,7 @@ function confirmSigning(doubts, marksAreOpen) {
   dialog.querySelector("[value=rejected]").hidden = !marksAreOpen;
   dialog.querySelector(".main span").textContent = marksAreOpen ? "Leave unsure and sign" : "Sign";
   dialog.onkeydown = (event) => {
+    event.stopPropagation();
     if (marksAreOpen && event.key === "r" && !event.ctrlKey && !event.metaKey) dialog.close("rejected");
   };
   return ask(dialog);
