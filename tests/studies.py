@@ -63,7 +63,9 @@ def with_images(dataset, folder):
         array = np.random.default_rng(0).integers(20, 60, SHAPE, np.uint8)
         for _, x, y, width, height, z in dataset.lesions.loc[dataset.lesions["case"] == case, BOX].to_numpy():
             array[z, y : y + height, x : x + width] = 255
-        nibabel.save(nibabel.Nifti1Image(array.T, np.diag([0.5, 0.5, 1, 1])), image)
+        volume = nibabel.Nifti1Image(array.T, np.diag([0.5, 0.5, 1, 1]))
+        volume.header["cal_max"] = 255  # Without a window, so bright a lesion would be taken for metal.
+        nibabel.save(volume, image)
     io.write_dataset(Dataset(dataset.cases.assign(image=images), dataset.lesions), folder)
     return io.read_dataset(folder)
 

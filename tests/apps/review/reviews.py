@@ -23,10 +23,11 @@ def write_study(folder, labelled=True):
     for name, air in (("1.nii", slice(94, None)), ("3.nii", slice(16))):  # So b and d face the wrong way.
         image = nibabel.load(folder / "data" / name, mmap=False)
         (array := np.asarray(image.dataobj))[air] = 0
-        nibabel.save(nibabel.Nifti1Image(array, image.affine), folder / "data" / name)
+        nibabel.save(nibabel.Nifti1Image(array, image.affine, image.header), folder / "data" / name)
     if not labelled:
         (folder / "data/lesions.csv").unlink()
     about = {"model": "Example", "threshold": {"score": 0.45, "per": "volume"}, "trained_on": {"simulated": True}}
+    results.marks.loc[[2, 4], ["pair", "pair_case"]] = [[1, "a"], [1, "b"]]
     io.write_results(replace(results, about=about), folder / "results")
     return folder / "data", folder / "results"
 

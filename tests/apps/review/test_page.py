@@ -112,6 +112,8 @@ def test_views_hang_right_to_left_with_boxes_on_their_lesions_under_zoom_pan_and
     page = tab(served[0] + "#case=a")
     expect(page, "#findings [aria-pressed=true]", "0.500")
     assert [name.strip() for name in page.locator(".pane .name").all_inner_texts()] == ["R CC mirrored", "L CC"]
+    expect(page, "#findings [aria-pressed=true]", "pairs with a mark of 0.70 in R CC")
+    expect(page, ".pane.right .place", "slice 12")
     assert "simulated" in page.inner_text("aside")
     press(page, "Escape", "j")
     expect(page, ".pane.active .place", "slice 10 of")

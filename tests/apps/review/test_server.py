@@ -64,7 +64,7 @@ def test_a_lesion_is_sent_where_it_lies_at_every_resolution(client, halvings):
     response = client.get(f"/secret/api/slice?case=b&slice=10&halvings={halvings}")
     layout = json.loads(response.headers["X-Layout"])
     greys = np.frombuffer(response.data, "<u2").reshape(layout["height"], layout["width"])
-    excess = (greys - 0.43 * 65535).clip(0)
+    excess = (greys - 0.435 * 65535).clip(0)
     centre = ((np.indices(greys.shape) + 0.5) * excess).sum(axis=(1, 2)) / excess.sum() / greys.shape
     x, y, width, height = layout["extent"]
     assert (x + centre[1] * width, y + centre[0] * height) == pytest.approx((55, 52), abs=0.5)

@@ -266,6 +266,7 @@ function confirmSigning(doubts, marksAreOpen) {
   dialog.querySelector("[value=rejected]").hidden = !marksAreOpen;
   dialog.querySelector(".main span").textContent = marksAreOpen ? "Leave unsure and sign" : "Sign";
   dialog.onkeydown = (event) => {
+    if (!dialog.open) return; // A closed dialog keeps the focus for a moment.
     event.stopPropagation();
     if (marksAreOpen && event.key === "r" && !event.ctrlKey && !event.metaKey) dialog.close("rejected");
   };
