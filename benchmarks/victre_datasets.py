@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from monai_dbt.data import simulate_phantom
-from monai_dbt.physics.tissues import VICTRE_MASS_LABEL
+from monai_dbt.physics.anatomy import VICTRE_MASS_LABEL
 
 
 def main():

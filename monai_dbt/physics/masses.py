@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from monai_dbt.physics import tissues
+from monai_dbt.physics import anatomy
+from monai_dbt.physics.anatomy import wander
 from monai_dbt.physics.solids import Ellipsoids, paint_tubes, tubes_along
-from monai_dbt.physics.tissues import wander
 
 # For each shape: how many lobes it has, their radii and their distances from the centre, in radii of the core.
 _LOBES = {
@@ -42,8 +42,8 @@ class Mass:
 
     def paint(self, layer: np.ndarray, z: float, y: np.ndarray, x: np.ndarray) -> None:
         """Replace the tissue of a (Y, X) layer of attenuation."""
-        paint_tubes(layer, z, y, x, self.spicules, tissues.FAT)
-        self.body.paint(layer, z, y, x, tissues.MASS, self.margin_mm)
+        paint_tubes(layer, z, y, x, self.spicules, anatomy.FAT)
+        self.body.paint(layer, z, y, x, anatomy.MASS, self.margin_mm)
 
 
 def grow_mass(rng: np.random.Generator, shape: str, size_mm: float, max_depth_mm: float) -> Mass:
@@ -71,7 +71,7 @@ def _spicules(rng: np.random.Generator, radii: np.ndarray) -> np.ndarray:
     lengths = (5 + 0.9 * radius) * rng.uniform(0.6, 1.7, count)
     paths = wander(rng, 0.6 * radii * directions, radii * directions, lengths, steps, 0.12)
     widths = (0.7 + 0.06 * radius) * rng.uniform(0.6, 1.3, (count, 1)) * np.linspace(1, 0.25, steps)
-    return tubes_along(paths, widths, tissues.MASS)
+    return tubes_along(paths, widths, anatomy.MASS)
 
 
 def _directions(rng: np.random.Generator, count: int, flatten: float = 1.0) -> np.ndarray:

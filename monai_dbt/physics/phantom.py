@@ -9,11 +9,10 @@ from scipy.ndimage import uniform_filter
 from scipy.optimize import brentq
 from scipy.spatial.transform import Rotation
 
-from monai_dbt.physics import tissues
+from monai_dbt.physics import anatomy
+from monai_dbt.physics.anatomy import Outline, Texture, grow_fibres, scatter_points
 from monai_dbt.physics.masses import Mass, grow_mass
-from monai_dbt.physics.outline import Outline
 from monai_dbt.physics.solids import EDGE_MM, Ellipsoids, paint_tubes
-from monai_dbt.physics.tissues import Texture, grow_fibres, scatter_points
 
 _SURVEY_MM = 2.5  # The coarse grid on which density is set and masses are placed.
 _LOBULE_LIMIT = 1.5  # In radii: how far a fat lobule can claim space from its neighbours.
@@ -114,11 +113,11 @@ class Breast:
         plan = _Plan(self, y, x)
         for height in z:
             layer = _mix_tissues(plan.scores(height), np.float32(self._threshold), plan.ends)
-            paint_tubes(layer, height, y, x, self._fibres, tissues.FAT)
+            paint_tubes(layer, height, y, x, self._fibres, anatomy.FAT)
             for mass in self.masses:
                 mass.paint(layer, height, y, x)
             _wrap_in_skin(layer, plan.inset, plan.muscle, plan.level(height), np.float32(self.outline.rim))
-            self._nipple.paint(layer, height, y, x, tissues.SKIN, EDGE_MM)
+            self._nipple.paint(layer, height, y, x, anatomy.SKIN, EDGE_MM)
             yield layer
 
     @property
@@ -244,7 +243,7 @@ def _mix_tissues(scores: np.ndarray, threshold: _f, ends: np.ndarray) -> np.ndar
     for row in range(len(ends)):
         for i in range(ends[row]):
             fibrous = max(_gland_share(scores[0, row, i] - threshold), scores[1, row, i])
-            layer[row, i] = _f(tissues.FAT) + _f(tissues.GLAND - tissues.FAT) * fibrous
+            layer[row, i] = _f(anatomy.FAT) + _f(anatomy.GLAND - anatomy.FAT) * fibrous
     return layer
 
 
@@ -254,6 +253,6 @@ def _wrap_in_skin(layer: np.ndarray, inset: np.ndarray, muscle: np.ndarray, leve
     for row in range(len(layer)):
         for i in range(layer.shape[1]):
             value, depth = layer[row, i], _under_skin(inset[row, i], level, rim)
-            value += (_f(tissues.MUSCLE) - value) * _f(0.45) * _clip(muscle[row, i] - _f(110) * level * level * level)
-            value += (_f(tissues.SKIN) - value) * _clip(_f(0.5) + (_f(_SKIN_MM) - depth) / _f(EDGE_MM))
+            value += (_f(anatomy.MUSCLE) - value) * _f(0.45) * _clip(muscle[row, i] - _f(110) * level * level * level)
+            value += (_f(anatomy.SKIN) - value) * _clip(_f(0.5) + (_f(_SKIN_MM) - depth) / _f(EDGE_MM))
             layer[row, i] = value * _clip(_f(0.5) + depth / _f(EDGE_MM))

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from monai_dbt.core.geometry import Geometry, Grid, Projections, Side, System
+from monai_dbt.physics.anatomy import VICTRE_ATTENUATION, attenuation_table
 from monai_dbt.physics.phantom import Breast
 from monai_dbt.physics.rays import project
-from monai_dbt.physics.tissues import VICTRE_ATTENUATION, attenuation_table
 
 PHOTONS_PER_MM2 = 2e5  # Counted behind the breast, over all views; the exposure control holds this at any thickness.
 ELECTRONIC_NOISE = 3.0  # In photons, for each unbinned detector pixel.

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from monai_dbt.physics import Breast, tissues
+from monai_dbt.physics import Breast, anatomy
+from monai_dbt.physics.anatomy import Texture
 from monai_dbt.physics.masses import MASS_SHAPES, grow_mass
-from monai_dbt.physics.tissues import Texture
 
 
 def draw(breast, step=1.0):
@@ -20,9 +20,9 @@ def test_a_breast_does_not_depend_on_the_grid_it_is_drawn_on():
 def test_attenuation_follows_the_glandular_fraction():
     def interior(fraction):
         layers = draw(Breast(np.random.default_rng(1), "cc", fraction, scale=0.5))
-        assert layers.min() == 0 and layers.max() == pytest.approx(tissues.SKIN)
-        inside = layers[(layers >= tissues.FAT - 1e-6) & (layers <= tissues.GLAND)]
-        return (inside.mean() - tissues.FAT) / (tissues.GLAND - tissues.FAT)
+        assert layers.min() == 0 and layers.max() == pytest.approx(anatomy.SKIN)
+        inside = layers[(layers >= anatomy.FAT - 1e-6) & (layers <= anatomy.GLAND)]
+        return (inside.mean() - anatomy.FAT) / (anatomy.GLAND - anatomy.FAT)
 
     assert [interior(0.1), interior(0.4)] == pytest.approx([0.1, 0.4], abs=0.07)  # Fibres come on top of the gland.
 
@@ -31,10 +31,10 @@ def test_attenuation_follows_the_glandular_fraction():
 def test_a_mass_fills_its_box_and_only_spicules_leave_it(shape):
     mass = grow_mass(np.random.default_rng(2), shape, 12, 30)
     axis = np.arange(-20, 20.1, 0.25)
-    layers = np.full((len(axis),) * 3, tissues.FAT, np.float32)
+    layers = np.full((len(axis),) * 3, anatomy.FAT, np.float32)
     for z, layer in zip(axis, layers, strict=True):
         mass.paint(layer, z, axis, axis)
-    filled = axis[np.argwhere(layers > (tissues.FAT + tissues.MASS) / 2)]
+    filled = axis[np.argwhere(layers > (anatomy.FAT + anatomy.MASS) / 2)]
     sides = np.ptp(mass.body.bounds, axis=0)
     assert np.sqrt(sides[1] * sides[2]) == pytest.approx(12)
     if shape == "spiculated":

@@ -14,9 +14,9 @@ from monai_dbt.core.files import PathLike
 from monai_dbt.core.geometry import System, get_system
 from monai_dbt.data.simulation.case import SimulatedCase, covering_grid, lesion_row, require_scan_options
 from monai_dbt.data.simulation.cohort import PlannedCase, fill_folder
+from monai_dbt.physics.anatomy import VICTRE_ATTENUATION, VICTRE_MASS_LABEL, attenuation_table
 from monai_dbt.physics.fbp import reconstruct
 from monai_dbt.physics.scanner import scan_labels
-from monai_dbt.physics.tissues import VICTRE_ATTENUATION, VICTRE_MASS_LABEL, attenuation_table
 
 _SPICULE_MM = 1.4  # Parts of a mass thinner than this do not count towards its box.
 

@@ -1,7 +1,4 @@
 from .blend import Blend as Blend
-from .breast import breast_mask as breast_mask
-from .breast import optimal_threshold as optimal_threshold
-from .candidates import Candidates as Candidates
 from .collecting import RegionCollector as RegionCollector
 from .detector import FeaturelessDetector as FeaturelessDetector
 from .detector import load as load
@@ -10,16 +7,17 @@ from .filtering import difference_of_gaussians as difference_of_gaussians
 from .knowledge import Kind as Kind
 from .knowledge import KnowledgeBase as KnowledgeBase
 from .knowledge import KnownRegions as KnownRegions
-from .peaks import find_peaks as find_peaks
-from .peaks import mass_response as mass_response
+from .knowledge import as_compared as as_compared
+from .knowledge import cut_regions as cut_regions
 from .planes import Planes as Planes
-from .regions import as_compared as as_compared
-from .regions import cut_regions as cut_regions
 from .scan import Scan as Scan
 from .settings import FeaturelessSettings as FeaturelessSettings
 from .settings import StageOne as StageOne
 from .settings import StageTwo as StageTwo
 from .settings import make_settings as make_settings
+from .stage_one import Candidates as Candidates
+from .stage_one import find_peaks as find_peaks
+from .stage_one import mass_response as mass_response
 from .stage_one import search_projections as search_projections
 from .stage_one import search_slices as search_slices
 from .stage_one import suspicious_in_view as suspicious_in_view
@@ -27,4 +25,6 @@ from .study import Study as Study
 from .study import best_sigmas as best_sigmas
 from .study import search_sigmas as search_sigmas
 from .thresholding import adaptive_threshold as adaptive_threshold
+from .thresholding import breast_mask as breast_mask
 from .thresholding import components_in_focus as components_in_focus
+from .thresholding import optimal_threshold as optimal_threshold

@@ -1,17 +1,20 @@
-"""Slices at a working resolution."""
+"""Slices at a working resolution, and the tissue in them that is searched."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 from monai_dbt.core.geometry import Grid
 from monai_dbt.core.parallel import map_in_threads
 from monai_dbt.detectors.featureless.filtering import bin_pixels
 from monai_dbt.io.source import VolumeSource
+from monai_dbt.transforms.breast import segment_breast
 
 _CHUNK = 8  # slices decoded at a time
+_SKIN_MM = 3.0
 _WHITE = 2**16 - 1
 
 
@@ -50,6 +53,15 @@ class Planes:
 
         array = np.stack(map_in_threads(plane, range(0, slices - together + 1, together)))
         return Planes(array, Grid(array.shape, (dz * together, pixel_mm, pixel_mm), self.grid.corner))
+
+
+def inner_tissue(slices: np.ndarray, pixel_mm: float) -> np.ndarray:
+    """The ``(Y, X)`` pixels that lie under the skin in four of five ``(Z, Y, X)`` slices.
+
+    The optimal threshold fails on slices: there it parts gland from fat.
+    """
+    breast = segment_breast(np.sort(slices, axis=0)[None, len(slices) // 5])
+    return breast if breast.all() else ndimage.distance_transform_edt(breast, pixel_mm) > _SKIN_MM
 
 
 def binning(pitch_mm: float, pixel_mm: float) -> int:

@@ -10,14 +10,11 @@ from monai_dbt.core.boxes import boxes_from_table
 from monai_dbt.core.dataset import Case
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.geometry import Grid, Projections
-from monai_dbt.detectors.featureless.breast import inner_tissue
-from monai_dbt.detectors.featureless.candidates import Candidates
 from monai_dbt.detectors.featureless.filtering import difference_of_gaussians, filter_each
-from monai_dbt.detectors.featureless.knowledge import key_of
-from monai_dbt.detectors.featureless.planes import Planes
-from monai_dbt.detectors.featureless.regions import cut_regions
+from monai_dbt.detectors.featureless.knowledge import cut_regions, key_of
+from monai_dbt.detectors.featureless.planes import Planes, inner_tissue
 from monai_dbt.detectors.featureless.settings import FeaturelessSettings, StageOne, StageTwo
-from monai_dbt.detectors.featureless.stage_one import bin_views, search_projections, search_slices
+from monai_dbt.detectors.featureless.stage_one import Candidates, bin_views, search_projections, search_slices
 from monai_dbt.physics.rays import shift_and_add
 
 _PIXEL_MM, _PLANES = 0.8, 6

@@ -1,4 +1,4 @@
-"""The adaptive threshold of each filtered view, and the volumes of interest that the added views form."""
+"""The paper's thresholds, of the breast's edge and of each filtered view, and what the added views then enclose."""
 
 from typing import Literal
 
@@ -8,6 +8,27 @@ from scipy import ndimage
 
 ThresholdRule = Literal["global", "regional"]
 AreaRule = Literal["least_area", "greatest_area"]
+
+
+def optimal_threshold(image: np.ndarray) -> float:
+    """The grey value midway between the means of the pixels below it and above it (Ridler and Calvard)."""
+    threshold = float(image.mean())
+    for _ in range(100):
+        above = image > threshold
+        if above.all() or not above.any():
+            break
+        previous, threshold = threshold, float(image[above].mean() + image[~above].mean()) / 2
+        if threshold == previous:
+            break
+    return threshold
+
+
+def breast_mask(image: np.ndarray) -> np.ndarray:
+    """The largest region of a ``(Y, X)`` image above its optimal threshold, with holes filled."""
+    labels, count = ndimage.label(image > optimal_threshold(image))
+    if count == 0:
+        return np.zeros(image.shape, bool)
+    return ndimage.binary_fill_holes(labels == 1 + np.bincount(labels.ravel())[1:].argmax())
 
 
 def adaptive_threshold(

@@ -1,17 +1,21 @@
-"""What a breast is made of: its tissues' attenuation, their texture, and the fibres that run through them."""
+"""A healthy compressed breast: its outline, its tissues' attenuation and texture, and the fibres that run through it.
+
+Positions are those of a left breast: z from the support, y from the image's middle row, x from the chest wall.
+"""
 
 from collections.abc import Mapping
 
 import numba
 import numpy as np
 import scipy.fft
+from scipy.interpolate import RectBivariateSpline
 from scipy.ndimage import gaussian_filter1d
+from scipy.spatial import KDTree
 
 from monai_dbt.core.errors import InputError
-from monai_dbt.physics import tissues
-from monai_dbt.physics.outline import Outline
 from monai_dbt.physics.solids import tubes_along
 
+_MARGIN_MM = 6.0  # Of air around the breast.
 FAT = 0.0513
 GLAND = 0.0767
 MASS = 0.0786
@@ -33,6 +37,58 @@ VICTRE_ATTENUATION = {
     VICTRE_MASS_LABEL: MASS,
     225: BLOOD,  # vein
 }
+
+
+class Outline:
+    """A random outline for the ``view`` ``"cc"`` or ``"mlo"``; ``scale`` 1 is a breast of ordinary size.
+
+    ``extent`` is the (z, y, x) size of the box around it, ``nipple`` a (z, y, x) point, and ``rim`` the width over
+    which the thickness falls to nothing.
+    """
+
+    def __init__(self, rng: np.random.Generator, view: str, thickness_mm: float, scale: float) -> None:
+        size = scale * (thickness_mm / 59) ** 0.4 * rng.uniform(0.88, 1.12)
+        self.thickness = float(max(round(thickness_mm * scale**0.8), 20))
+        self.length = 88 * size * rng.uniform(0.85, 1.15)
+        self.rim = min(0.36 * self.thickness, 0.3 * self.length)
+        above, below = size * rng.uniform(0.9, 1.1, 2) * ((100, 62) if view == "mlo" else (78, 78))
+
+        # The skin line is x as a function of y, with the nipple at y = 0: a superellipse centred behind the wall.
+        y = np.linspace(-2 * above, 1.5 * below, 3000)
+        behind, roundness = rng.uniform(0.05, 0.3) * self.length, rng.uniform(1.5, 2.1)
+        inside = np.maximum(1 - np.abs(y / np.where(y < 0, above, below)) ** rng.uniform(1.75, 2.2), 0)
+        x = (self.length + behind) * inside ** (1 / roundness) - behind
+        x += 0.02 * self.length * np.sin(y / (18 * size) + rng.uniform(0, 6.3)) * np.tanh(np.abs(y) / 30)
+        top = y[x > 0][0] - _MARGIN_MM
+        self._muscle = (0.0, 1.0)  # Its width at the top of the image, and its length.
+        if view == "mlo":  # The tail runs off the top of the image, towards the armpit.
+            top = -1.15 * above
+            tail = self.length * rng.uniform(0.35, 0.5) + 0.12 * (y - top) - 3 * np.maximum(y, 0)
+            x = 9 * size * np.logaddexp(x / (9 * size), tail / (9 * size))
+            self._muscle = (self.length * rng.uniform(0.25, 0.4), -top * rng.uniform(0.7, 1.05))
+        bottom = y[x > 0][-1] + _MARGIN_MM
+        y -= (top + bottom) / 2
+        self.extent = (self.thickness, float(bottom - top), float(x.max() + _MARGIN_MM + 2))
+        self.nipple = np.array([self.thickness / 2, y[x.argmax()], x.max()])
+
+        rows, columns = np.arange(top - bottom - 8, bottom - top + 12, 4) / 2, np.arange(-2, self.extent[2] + 4, 2)
+        points = np.stack(np.meshgrid(rows, columns, indexing="ij"), axis=-1)
+        skin = np.column_stack([y, x])[x > 1 - behind]
+        distance = KDTree(skin).query(points)[0]
+        signed = np.where(columns < np.interp(rows, y, x)[:, None], distance, -distance)
+        self._inset = RectBivariateSpline(rows, columns, signed)
+
+    def inset(self, y: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """(Y, X): how far each point lies inside the skin line, seen from above. Negative in air."""
+        return self._inset(y, x).astype(np.float32)
+
+    def muscle_depth(self, y: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """(Y, X): how far each point lies behind the edge of the pectoral muscle. Negative in front of it."""
+        width, length = self._muscle
+        if not width:
+            return np.full((len(y), len(x)), -1e3, np.float32)
+        down = np.maximum(y[:, None] + self.extent[1] / 2, 0) / length
+        return (width * (1 - down**1.3) - x).astype(np.float32)
 
 
 def attenuation_table(labels: np.ndarray, attenuation: Mapping[int, float]) -> np.ndarray:
@@ -122,7 +178,7 @@ def _vessels(rng: np.random.Generator, outline: Outline) -> np.ndarray:
     turned = _unit(headings[parent]) + rng.normal(0, (0.15, 0.9, 0.3), (2 * count, 3))
     branches = wander(rng, trunks[parent, fork], turned, outline.length * rng.uniform(0.3, 0.7, 2 * count), 28, 0.6)
     branch_radii = radii[parent, fork, None] * np.linspace(0.75, 0.35, 28)
-    return np.concatenate([tubes_along(*each, tissues.BLOOD) for each in ((trunks, radii), (branches, branch_radii))])
+    return np.concatenate([tubes_along(*each, BLOOD) for each in ((trunks, radii), (branches, branch_radii))])
 
 
 def _ducts(rng: np.random.Generator, outline: Outline) -> np.ndarray:
@@ -131,7 +187,7 @@ def _ducts(rng: np.random.Generator, outline: Outline) -> np.ndarray:
     starts = outline.nipple + rng.normal((0, 0, -2), (1.5, 1.5, 0), (count, 3))
     headings = rng.normal((0, 0, -1), (0.2, 0.55, 0), (count, 3))
     paths = wander(rng, starts, headings, outline.length * rng.uniform(0.3, 0.8, count), steps, 0.3)
-    return tubes_along(paths, rng.uniform(0.4, 0.8, (count, 1)) * np.linspace(1, 0.4, steps), tissues.GLAND)
+    return tubes_along(paths, rng.uniform(0.4, 0.8, (count, 1)) * np.linspace(1, 0.4, steps), GLAND)
 
 
 def _strands(rng: np.random.Generator, outline: Outline) -> np.ndarray:
@@ -140,7 +196,7 @@ def _strands(rng: np.random.Generator, outline: Outline) -> np.ndarray:
     headings = _unit(outline.nipple * (1, 1, 1.3) - starts) * (0.5, 1, 1) + rng.normal(0, (0.1, 0.3, 0.3), starts.shape)
     paths = wander(rng, starts, headings, rng.uniform(10, 35, len(starts)), steps, 0.35)
     radii = rng.uniform(0.25, 0.7, (len(starts), 1)) * np.sin(np.linspace(0.4, np.pi - 0.4, steps))
-    return tubes_along(paths, radii, tissues.GLAND)
+    return tubes_along(paths, radii, GLAND)
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
