@@ -83,7 +83,10 @@ def _check(args: argparse.Namespace) -> int:
 
 def _simulate_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", type=Path, metavar="OUT", help="a new or empty folder, or a cohort to extend")
-    parser.add_argument("--cases", type=int, metavar="N", help="patients, one volume each (default: 100)")
+    parser.add_argument("--cases", type=int, metavar="N", help="the number of patients (default: 100)")
+    parser.add_argument(
+        "--exams", action="store_true", help="give each patient four views and a pathology, not one view"
+    )
     parser.add_argument(
         "--seed", type=int, default=0, metavar="S", help="another seed gives other patients (default: 0)"
     )
@@ -110,9 +113,9 @@ def _simulate(args: argparse.Namespace) -> int:
     scan = {"seed": args.seed, "system": args.system, "pixel_mm": args.pixel_mm, "projections": args.projections}
     if args.phantom is None:
         cases = 100 if args.cases is None else args.cases
-        dataset = data.simulate_cohort(args.out, cases, settings=args.preset or "default", **scan)
-    elif args.cases is not None or args.preset:
-        raise InputError("--phantom gives one case as it is; leave out --cases and --preset")
+        dataset = data.simulate_cohort(args.out, cases, settings=args.preset or "default", exams=args.exams, **scan)
+    elif args.cases is not None or args.preset or args.exams:
+        raise InputError("--phantom gives one case as it is; leave out --cases, --exams and --preset")
     else:
         labels = io.read_volume(args.phantom)
         if labels.pixel_source == "assumed" or not math.isclose(min(labels.spacing), max(labels.spacing), rel_tol=1e-3):

@@ -20,10 +20,25 @@ _SPELT_OUT = {"craniocaudal": "cc", "mediolateraloblique": "mlo", "mediolateral"
 
 @dataclass(frozen=True)
 class Case:
-    """What a detector needs to know of one volume. ``pixel_mm`` and ``slice_mm`` override the file's spacing.
+    """One volume, and what is known of it apart from its lesions. Whatever is unknown is None.
 
-    ``files`` lists the slices of a series that shares its folder, ``image``, with other images. ``side`` is ``left``
-    or ``right``, and ``view`` the projection without the side, such as ``cc`` or ``mlo``; each is None if unknown.
+    Args:
+        id: the case's name in tables.
+        image: its file or series folder, or a volume in memory.
+        patient: the id of the patient.
+        pixel_mm: the size of its pixels, to use in place of the file's.
+        slice_mm: the distance between its slices, likewise.
+        projections: the file or folder of its raw projections.
+        files: the slices of a series that shares its folder, ``image``, with other images.
+        study: the id of the exam, which the views taken at one visit share.
+        side: ``"left"`` or ``"right"``.
+        view: the projection without the side, such as ``"cc"`` or ``"mlo"``.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> case = next(iter(io.read_dataset("cohort")))
+        >>> case.id, case.image.name
+        ('sim0-00000', 'sim0-00000.dcm')
     """
 
     id: str
@@ -64,14 +79,22 @@ def _no_negatives() -> pd.DataFrame:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """The two tables of a dataset, checked and completed.
+    """The tables of a dataset, checked and completed. Iterating over it gives each ``Case``.
 
-    ``cases`` always has ``case``, ``image`` (an absolute path, as text), ``patient`` and ``labelled``.
-    ``lesions`` always has ``case, x, y, width, height, slice``, ``depth`` (NaN where unknown) and ``ignore``
-    (True for a lesion that counts neither as a miss nor as a false mark). Other columns are kept.
-    ``lesion_rows`` gives, for messages, the rows of ``lesions.csv`` that each case's lesions came from.
-    ``negatives`` has ``case, x, y, width, height, slice`` for each place that a reader rejected. It is usually empty.
-    Training samples these places as hard negatives; scoring does not use them.
+    Args:
+        cases: always has ``case``, ``image`` (an absolute path, as text), ``patient`` and ``labelled``.
+        lesions: always has ``case, x, y, width, height, slice``, ``depth`` (NaN where unknown) and ``ignore``
+            (True for a lesion that counts neither as a miss nor as a false mark). Both tables keep other columns.
+        name: what reports call the dataset.
+        lesion_rows: for messages, the rows of ``lesions.csv`` that each case's lesions came from.
+        negatives: has ``case, x, y, width, height, slice`` for each place that a reader rejected. Training samples
+            these places as hard negatives, and scoring does not use them.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> dataset = io.read_dataset("cohort")
+        >>> len(dataset), len(dataset.split("train"))
+        (8, 5)
     """
 
     cases: pd.DataFrame

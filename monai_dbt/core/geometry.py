@@ -18,7 +18,18 @@ Side = Literal["left", "right"]
 
 @dataclass(frozen=True)
 class Grid:
-    """Voxels in space: ``shape`` (Z, Y, X), ``spacing`` and the outer ``corner`` of the first voxel, in mm."""
+    """Where the voxels of a volume lie in the scanner.
+
+    Args:
+        shape: the number of slices, rows and columns.
+        spacing: the distances between them, in millimetres.
+        corner: the (z, y, x) of the first voxel's outer corner, in millimetres.
+
+    Example:
+        >>> from monai_dbt.core import Grid
+        >>> Grid((2, 100, 80), (1.0, 0.5, 0.5), (25.0, -25.0, 0.0)).centres(0).tolist()
+        [25.5, 26.5]
+    """
 
     shape: tuple[int, int, int]
     spacing: tuple[float, float, float]
@@ -37,11 +48,21 @@ class Grid:
 
 @dataclass(frozen=True)
 class Geometry:
-    """One scan: a source on an arc above a detector that stands still.
+    """The geometry of one scan: a source that moves on an arc above a detector that stands still.
 
-    ``angles_deg`` has one angle from the vertical for each view, positive towards higher rows. ``source_mm`` (at
-    angle 0), ``pivot_mm`` and ``support_mm`` (the underside of the breast) are heights above the detector.
-    The detector has ``shape`` (rows, columns), and ``corner`` is the (y, x) of its first pixel's outer corner.
+    Args:
+        angles_deg: each view's angle from the vertical, positive towards higher rows.
+        source_mm: the height of the source above the detector, at angle 0.
+        pivot_mm: the height of the arc's centre.
+        support_mm: the height of the underside of the breast.
+        pitch_mm: the size of the detector's pixels.
+        shape: the detector's rows and columns.
+        corner: the (y, x) of its first pixel's outer corner, in millimetres.
+
+    Example:
+        >>> from monai_dbt.core import Geometry
+        >>> Geometry((-7.5, 0, 7.5), 700, 0, 25, 0.5, (400, 300), (-100, 0)).sources()[1].tolist()
+        [700.0, 0.0]
     """
 
     angles_deg: tuple[float, ...]
@@ -87,7 +108,15 @@ class Geometry:
 
 @dataclass(frozen=True)
 class System:
-    """A make of scanner. ``detector`` is (rows, columns); the other fields are those of :class:`Geometry`."""
+    """A make of scanner, with ``views`` spread evenly over ``arc_deg`` and a ``detector`` of (rows, columns).
+
+    The other fields are those of ``Geometry``.
+
+    Example:
+        >>> from monai_dbt.core import System
+        >>> System("mine", 3, 20, 650, 40, 20, 0.1, (3000, 2400)).geometry().angles_deg
+        (-10.0, 0.0, 10.0)
+    """
 
     name: str
     views: int
@@ -129,9 +158,18 @@ def get_system(system: str | System) -> System:
 
 @dataclass(frozen=True, eq=False)
 class Projections:
-    """``array`` is (views, rows, columns) float32 line integrals of attenuation: air is 0 and dense tissue high.
+    """The raw views of one scan.
 
-    ``thickness_mm`` is that of the compressed breast, where known.
+    Args:
+        array: float32 line integrals of attenuation, as (views, rows, columns). Air is 0 and dense tissue is high.
+        geometry: where source and detector were.
+        thickness_mm: that of the compressed breast, where known.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> views = io.read_projections("cohort/projections/sim0-00002.dcm")
+        >>> len(views.array), views.geometry.angles_deg[0]
+        (15, -7.5)
     """
 
     array: np.ndarray

@@ -25,9 +25,16 @@ _TISSUE_SHARE = 0.06  # Of the breast's highest attenuation: anything lower is a
 
 
 def reconstruct(projections: Projections, grid: Grid) -> np.ndarray:
-    """The volume on ``grid``, for reading: (Z, Y, X) uint16 of 12 bits, with air at 0 and dense tissue bright.
+    """Reconstruct readable slices on a grid by filtered backprojection, as a (Z, Y, X) array of 12-bit integers.
 
-    Like a scanner's own slices, the values show contrast with the surrounding fat, not absolute attenuation.
+    Air is 0 and dense tissue is bright. Like a scanner's own slices, the values show contrast with the surrounding
+    fat, not absolute attenuation.
+
+    Example:
+        >>> from monai_dbt import io, physics
+        >>> views = io.read_projections("cohort/projections/sim0-00002.dcm")
+        >>> physics.reconstruct(views, physics.reconstruction_grid(views, slice_mm=4)).dtype.name
+        'uint16'
     """
     geometry, views = projections.geometry, projections.array
     highest = float(np.quantile(views[len(views) // 2, ::4, ::4], 0.99))
@@ -53,7 +60,14 @@ def reconstruct(projections: Projections, grid: Grid) -> np.ndarray:
 
 
 def reconstruction_grid(projections: Projections, pixel_mm: float | None = None, slice_mm: float = 1.0) -> Grid:
-    """A grid over the whole detector and the breast's thickness, by default with the detector's own pixel size."""
+    """The grid that covers the whole detector and the breast's thickness, by default with the detector's pixel size.
+
+    Example:
+        >>> from monai_dbt import io, physics
+        >>> views = io.read_projections("cohort/projections/sim0-00002.dcm")
+        >>> physics.reconstruction_grid(views, pixel_mm=0.5).spacing
+        (1.0, 0.5, 0.5)
+    """
     geometry = projections.geometry
     pixel_mm = geometry.pitch_mm if pixel_mm is None else pixel_mm
     if projections.thickness_mm is None:

@@ -16,10 +16,22 @@ from monai_dbt.core.parallel import map_in_threads
 
 
 def project(layers: Iterable[np.ndarray], grid: Grid, geometry: Geometry) -> np.ndarray:
-    """Line integrals (views, rows, columns) through attenuation, per mm, given as the (Y, X) layers of ``grid``.
+    """Cast the shadows of a volume onto the detector, and return the line integrals as (views, rows, columns).
 
-    ``layers`` may be a generator, so that only one is in memory. Whatever touches a side of the grid is taken to
-    continue beyond it, as the body does.
+    Whatever touches a side of the grid is taken to continue beyond it, as the body does.
+
+    Args:
+        layers: attenuation per millimetre, as the (Y, X) layers of ``grid``. A generator keeps only one in memory.
+        grid: where the layers lie.
+        geometry: the scan.
+
+    Example:
+        >>> import numpy as np
+        >>> from monai_dbt import core, physics
+        >>> geometry = core.System("mine", 3, 20, 650, 40, 20, 1.0, (30, 20)).geometry()
+        >>> grid = geometry.volume_grid((40, 30, 20), (1.0, 1.0, 1.0))
+        >>> round(float(physics.project(np.full(grid.shape, 0.05), grid, geometry)[1, 15, 0]), 2)
+        2.0
     """
     views = np.zeros((len(geometry.angles_deg), *geometry.shape), np.float32)
 
@@ -37,10 +49,17 @@ def project(layers: Iterable[np.ndarray], grid: Grid, geometry: Geometry) -> np.
 
 
 def shift_and_add(views: np.ndarray, geometry: Geometry, grid: Grid) -> np.ndarray:
-    """Plain backprojection of any (views, rows, columns) images onto ``grid``: float32 (Z, Y, X).
+    """Backproject any (views, rows, columns) images onto a grid without filtering, as a float32 (Z, Y, X) array.
 
     A voxel is the mean over the views that see it, and 0 where none does. For binned images pass
     ``geometry.binned(n)``; for a coarse result, ``grid.binned(n)``.
+
+    Example:
+        >>> from monai_dbt import io, physics
+        >>> views = io.read_projections("cohort/projections/sim0-00002.dcm")
+        >>> grid = physics.reconstruction_grid(views, slice_mm=4)
+        >>> physics.shift_and_add(views.array, views.geometry, grid).shape == grid.shape
+        True
     """
     expected = (len(geometry.angles_deg), *geometry.shape)
     if views.shape != expected:

@@ -19,7 +19,22 @@ OVERSAMPLING = 1.5  # The phantom is drawn this much finer than detector and vol
 def scan_breast(
     breast: Breast, system: System, pixel_mm: float, rng: np.random.Generator, chest_wall: Side = "left"
 ) -> Projections:
-    """Noisy projections of a breast, binned for a volume of ``pixel_mm``; mirrored if the chest wall is right."""
+    """Take noisy projections of a simulated breast.
+
+    Args:
+        breast: what is scanned.
+        system: the scanner.
+        pixel_mm: the pixel size of the volume to be made. The detector is binned to about that size.
+        rng: decides the noise.
+        chest_wall: the edge of the image at which the chest wall lies.
+
+    Example:
+        >>> import numpy as np
+        >>> from monai_dbt import core, physics
+        >>> rng, system = np.random.default_rng(0), core.System("mine", 3, 20, 650, 40, 20, 1.0, (300, 200))
+        >>> len(physics.scan_breast(physics.Breast(rng, "cc", 0.1, scale=0.4), system, 1.0, rng).array)
+        3
+    """
     extent = breast.outline.extent
     geometry = _field(system, extent, pixel_mm)
     voxel = min(pixel_mm, geometry.pitch_mm) / OVERSAMPLING
@@ -42,7 +57,23 @@ def scan_labels(
     rng: np.random.Generator,
     attenuation: Mapping[int, float] = VICTRE_ATTENUATION,
 ) -> Projections:
-    """Noisy projections of (Z, Y, X) tissue labels, lying on the support with the chest wall at column 0."""
+    """Take noisy projections of a phantom of tissue labels, which lies on the support with the chest wall at column 0.
+
+    Args:
+        labels: integers of shape (Z, Y, X).
+        voxel_mm: the side of its cubic voxels.
+        system: the scanner.
+        pixel_mm: the pixel size of the volume to be made. The detector is binned to about that size.
+        rng: decides the noise.
+        attenuation: each label's attenuation per millimetre. The default has VICTRE's labels.
+
+    Example:
+        >>> import numpy as np
+        >>> from monai_dbt import core, physics
+        >>> fat, system = np.ones((30, 40, 20), int), core.System("mine", 3, 20, 650, 40, 20, 1.0, (300, 200))
+        >>> physics.scan_labels(fat, 1.0, system, 1.0, np.random.default_rng(0)).thickness_mm
+        30.0
+    """
     table = attenuation_table(labels, attenuation)
     depth, rows, columns = labels.shape
     geometry = _field(system, (depth * voxel_mm, rows * voxel_mm, columns * voxel_mm), pixel_mm)

@@ -70,16 +70,12 @@ def fill_folder(out: Path, plans: Sequence[PlannedCase], recipe: Mapping[str, An
 
 @contextmanager
 def _writing(out: Path) -> Iterator[None]:
-    """Word a failure to write in one line. pydicom raises it anew, with a whole traceback as its message."""
     try:
         yield
     except OSError as error:
-        cause: BaseException = error
-        while isinstance(cause.__cause__, OSError):
-            cause = cause.__cause__
         raise InputError(
-            f"Cannot write to {out}: {getattr(cause, 'strerror', None) or cause}. Finished cases are kept, so run "
-            "this again once the folder has room and can be written."
+            f"Cannot write to {out}: {error.strerror or error}. Finished cases are kept, so run this again once the "
+            "folder has room and can be written."
         ) from error
 
 

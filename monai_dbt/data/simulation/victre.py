@@ -35,7 +35,16 @@ def simulate_phantom(
     """Write a dataset of one test case from the (Z, Y, X) tissue labels of a compressed breast, in cubic voxels.
 
     The chest wall is at column 0 and the support under slice 0. ``attenuation`` gives each label's value per mm.
-    Each separate body of ``mass_label`` becomes a lesion; ``seed`` decides only the noise.
+    Each separate body of ``mass_label`` becomes a lesion; ``seed`` decides only the noise. The other arguments are
+    those of ``simulate_cohort``.
+
+    Example:
+        >>> import numpy as np
+        >>> from monai_dbt.data import simulate_phantom
+        >>> labels = np.zeros((20, 50, 40), int)
+        >>> labels[:, 5:45, :30], labels[6:14, 20:28, 10:18] = 1, 200  # Fat, and a mass.
+        >>> simulate_phantom("scanned", labels, voxel_mm=1.0, pixel_mm=1.0).lesions["size_mm"].tolist()
+        [8.0]
     """
     scanner = get_system(system)
     require_scan_options(seed, pixel_mm)
