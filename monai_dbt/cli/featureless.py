@@ -32,7 +32,8 @@ def _study(args: argparse.Namespace) -> int:
     """Run the featureless paper's studies on a labelled dataset, and write their tables and figures.
 
     The search over two sigmas (figure 4), ROC areas of three schemes by slice and slab (table 1, figure 7), the size of
-    the knowledge base (figures 5 and 6), and FROC curves before and after stage 2, with JAFROC (figure 8).
+    the knowledge base (figures 5 and 6), the false positives that stage 2 removes at 91.5% sensitivity (figures 8
+    and 9), and the JAFROC test.
     """
     from monai_dbt.detectors.featureless.settings import make_settings
     from monai_dbt.detectors.featureless.study import SIGMAS_MM
@@ -44,7 +45,7 @@ def _study(args: argparse.Namespace) -> int:
     settings = make_settings(args.recipe).changed(**args.settings)
     sigmas = SIGMAS_MM if args.sigmas is None else args.sigmas
     write_study(read_dataset(args.dataset), settings, args.out, sigmas, args.rule, args.seed, args.bootstrap)
-    for table in ("areas.md", "comparison.md"):
+    for table in ("reduction.md", "areas.md", "comparison.md"):
         print((args.out / table).read_text(encoding="utf-8"))
     print(f"Figures and tables: {args.out}")
     return 0

@@ -39,6 +39,7 @@ def _predict_arguments(parser: argparse.ArgumentParser) -> None:
         "--runtime", default="auto", metavar="R", help="auto (by the amount of work), eager, openvino or compiled"
     )
     parser.add_argument("--ensemble", action="append", default=[], metavar="MODEL", help="average with this model too")
+    parser.add_argument("--support", action="store_true", help="raise marks that the breast's other view supports")
     parser.add_argument("--report", action="store_true", help="also write report.html, with pictures of the best marks")
     parser.add_argument(
         "--write",
@@ -57,6 +58,7 @@ def _predict_arguments(parser: argparse.ArgumentParser) -> None:
 def _predict(args: argparse.Namespace) -> int:
     """Find masses in datasets, files or folders, and write marks.csv and cases.csv.
 
+    Marks in the CC and MLO views of a breast are paired, and breasts.csv and exams.csv give a score for each.
     The status is 1 when some cases failed. The same command goes on where an interrupted one stopped. Results that
     would be replaced move to RESULTS/earlier. Started by torchrun, the processes share the cases.
     """
@@ -66,7 +68,7 @@ def _predict(args: argparse.Namespace) -> int:
     inputs = monai_dbt.io.find_cases(args.inputs, args.split, pixel_mm=args.pixel_mm, slice_mm=args.slice_mm)
     models = [args.model, *args.ensemble]
     detector = monai_dbt.load_detector(models, args.device, fast=args.fast, runtime=args.runtime, **trust(args))
-    results = Predictor(detector, inputs, args.out, args.report, args.write, args.threshold).run()
+    results = Predictor(detector, inputs, args.out, args.report, args.write, args.threshold, args.support).run()
     said = " ".join([*results.failed["reason"], *results.about.get("notes", [])])
     if flags := [f"--{name}-mm" for name in ("pixel", "slice") if f"{name}_mm" in said]:
         print(f"Give the true spacing with {' and '.join(flags)}.", file=sys.stderr)

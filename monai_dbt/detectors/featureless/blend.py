@@ -12,7 +12,16 @@ SCORES = ("first_score", "decision_index")
 
 
 class Blend(Settings):
-    """``sigmoid(bias + the sum of weight * column)`` of marks: about the chance that each is a mass."""
+    """Joins columns of a table of marks into one score, which is about the chance that each mark is a mass.
+
+    The score is the logistic function of ``bias`` plus the sum of each column times its entry in ``weights``.
+
+    Example:
+        >>> import pandas as pd
+        >>> from monai_dbt.detectors.featureless import Blend
+        >>> Blend(weights={"first_score": 2}, bias=-1)(pd.DataFrame({"first_score": [0.5]})).tolist()
+        [0.5]
+    """
 
     weights: dict[str, float]
     bias: float

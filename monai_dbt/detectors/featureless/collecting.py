@@ -10,7 +10,7 @@ from tqdm.auto import tqdm
 
 from monai_dbt.core.dataset import Dataset
 from monai_dbt.core.errors import InputError
-from monai_dbt.detectors.featureless.knowledge import CUES, NEGATIVES, Kind, KnownRegions, key_of
+from monai_dbt.detectors.featureless.knowledge import CUES, NEGATIVES, Kind, KnownRegions, content_of, key_of
 from monai_dbt.detectors.featureless.scan import Scan
 from monai_dbt.detectors.featureless.settings import FeaturelessSettings, StageTwo
 from monai_dbt.metrics.hit_rules import assign_marks
@@ -20,7 +20,20 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True)
 class RegionCollector:
-    """Runs stage 1 on labelled cases, and cuts and labels the regions. ``rule`` decides which candidates are masses."""
+    """Runs stage 1 on labelled cases, and cuts and labels the region of each candidate.
+
+    Args:
+        settings: those of both stages.
+        rule: the hit rule that decides which candidates are masses.
+        seed: decides the random regions of normal cases, which schemes B and C use.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> from monai_dbt.detectors import featureless
+        >>> collect = featureless.RegionCollector(featureless.make_settings(candidates=1))
+        >>> len(collect(io.read_dataset("cohort").select(["sim0-00002"])))
+        1
+    """
 
     settings: FeaturelessSettings
     rule: str = "centre"
@@ -62,6 +75,8 @@ def known_regions(scan: Scan, marks: pd.DataFrame, settings: StageTwo | None = N
         patients=np.full(len(marks), scan.patient),
         volumes=np.full(len(marks), key_of(f"{scan.patient} {scan.case.id}")),
         cues=marks.assign(first_score=marks["score"]).reindex(columns=CUES).fillna(0).to_numpy(np.float64),
+        contents=np.full(len(marks), content_of(scan.source)),
+        slices=np.full(len(marks), scan.source.shape[0]),
     )
 
 

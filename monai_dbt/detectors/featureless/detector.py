@@ -16,21 +16,40 @@ from monai_dbt.core.results import Detection
 from monai_dbt.core.volume import WINDOW_RULE
 from monai_dbt.detectors.base import OPERATING_FPS, Detector
 from monai_dbt.detectors.featureless.blend import Blend
-from monai_dbt.detectors.featureless.knowledge import Kind, KnowledgeBase, KnownRegions
+from monai_dbt.detectors.featureless.knowledge import Kind, KnowledgeBase, KnownRegions, content_of
 from monai_dbt.detectors.featureless.scan import Scan
 from monai_dbt.detectors.featureless.settings import FeaturelessSettings, StageOne
 from monai_dbt.detectors.loading import load_detector
 from monai_dbt.detectors.store import read_tensors, write_model
+from monai_dbt.io.volumes import open_case
 from monai_dbt.metrics.curves import FrocCurve
 
-_FACTS = ("trained_on", "threshold")
+_FACTS = ("trained_on", "threshold", "parent")
+_IF_NOT_STORED = {"margin": 0.5, "robust": False}  # How stage 1 ran for a model whose file lacks these settings.
 
 
 @dataclass(frozen=True, eq=False)
 class FeaturelessDetector(Detector):
-    """Stage 1 proposes marks, and stage 2 scores them: by ``blend``, or by the decision index alone without one.
+    """Finds masses in two stages: filters propose marks, and mutual information with known regions scores them.
 
     Marks also hold ``searched`` (projections or slices), stage 1's cues, ``first_score`` and ``decision_index``.
+    ``fit`` makes a detector from a knowledge base, with its blend and its operating threshold.
+
+    Args:
+        stage_one: how marks are proposed.
+        knowledge: the known regions, with the settings of stage 2.
+        blend: joins both stages into the score. Without one the score is the decision index.
+        about: plain facts for reports, such as the ``threshold``.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> from monai_dbt.detectors import featureless
+        >>> settings = featureless.make_settings(source="slices")
+        >>> known = featureless.RegionCollector(settings)(io.read_dataset("cohort").split("train"))
+        >>> knowledge = featureless.KnowledgeBase(known, settings.stage_two)
+        >>> detector = featureless.FeaturelessDetector.fit(settings.stage_one, knowledge)
+        >>> "decision_index" in detector.predict("cohort/images/sim0-00002.dcm")
+        True
     """
 
     stage_one: StageOne
@@ -49,7 +68,8 @@ class FeaturelessDetector(Detector):
         blend = Blend.fit(queries.table(scores), hits) if knowledge.settings.blend else None
         scores = blend(queries.table(scores)) if blend else scores
         least = FrocCurve(scores[hits], scores[~hits], len(np.unique(queries.volumes))).threshold(OPERATING_FPS)
-        threshold = {"score": float(min(least, scores.max())), "false_positives": OPERATING_FPS, "per": "volume"}
+        per = "slice" if np.mean(queries.slices == 1) > 0.5 else "volume"
+        threshold = {"score": float(min(least, scores.max())), "false_positives": OPERATING_FPS, "per": per}
         return cls(stage_one, knowledge, blend, {"threshold": threshold})
 
     @property
@@ -59,7 +79,11 @@ class FeaturelessDetector(Detector):
 
     def detect(self, case: Case) -> Detection:
         scan = Scan(case, self.settings)
-        return Detection(self.rescore(scan, scan.candidates(), self.blend), scan.source.shape)
+        return Detection(self.rescore(scan, scan.candidates(), self.blend), scan.source.shape, scan.nipple())
+
+    def has_seen(self, case: Case) -> bool:
+        content = content_of(open_case(case))
+        return bool(content and (self.knowledge.known.contents == content).any())
 
     def describe(self) -> dict[str, Any]:
         variant = "slice variant" if self.stage_one.source == "slices" else self.stage_one.method
@@ -82,7 +106,20 @@ class FeaturelessDetector(Detector):
 
 
 def save(detector: FeaturelessDetector, folder: PathLike) -> None:
-    """Write ``model.pt`` and ``model.json`` into ``folder``, where ``load_detector`` finds them."""
+    """Write ``model.pt`` and ``model.json`` into ``folder``, where ``load_detector`` finds them.
+
+    The model holds regions of its training images, so treat it as patient data.
+
+    Example:
+        >>> from monai_dbt import io, load_detector
+        >>> from monai_dbt.detectors import featureless
+        >>> settings = featureless.make_settings(source="slices")
+        >>> known = featureless.RegionCollector(settings)(io.read_dataset("cohort").split("train"))
+        >>> knowledge = featureless.KnowledgeBase(known, settings.stage_two)
+        >>> featureless.save(featureless.FeaturelessDetector.fit(settings.stage_one, knowledge), "saved/models")
+        >>> load_detector("saved").describe()["threshold"]["per"]
+        'volume'
+    """
     known = detector.knowledge.known
     description = {
         "detector": "featureless",
@@ -99,6 +136,8 @@ def load(folder: Path, description: Mapping[str, Any]) -> FeaturelessDetector:
     """The detector in a ``models`` folder, given its checked ``model.json``."""
     source = f"{folder / 'model.json'}:"
     settings = FeaturelessSettings.checked(description.get("settings"), source)
+    lacking = _IF_NOT_STORED.keys() - settings.stage_one.model_fields_set
+    settings = settings.changed(**{name: _IF_NOT_STORED[name] for name in lacking})
     blend = Blend.checked(description.get("blend"), source) if settings.stage_two.blend else None
     with reading(folder / "model.pt"):
         columns = {name: tensor.numpy().copy() for name, tensor in read_tensors(folder).items()}
@@ -114,5 +153,5 @@ def load_featureless(model: PathLike) -> FeaturelessDetector:
     """``load_detector``, for work that needs a knowledge base."""
     detector = load_detector(model)
     if not isinstance(detector, FeaturelessDetector):
-        raise InputError(f"{model} has no knowledge base. Make one with: monai-dbt train --bundle featureless")
+        raise InputError(f"{model} has no knowledge base. The featureless bundle trains one.")
     return detector

@@ -47,9 +47,19 @@ def masked_gaussian(images: np.ndarray, sigma: float, mask: np.ndarray) -> np.nd
 def difference_of_gaussians(
     images: np.ndarray, sigmas: tuple[float, float], mask: np.ndarray | None = None
 ) -> np.ndarray:
-    """``(..., Y, X)`` filtered by ``G(sigmas[0]) - G(sigmas[1])``, in pixels; bright blobs become positive.
+    """Filter images by a narrow Gaussian less a wide one, so that bright blobs become positive.
 
-    With a ``mask``, each Gaussian averages over the pixels within it, so the step at its edge gives no response.
+    Args:
+        images: an array of shape (..., Y, X).
+        sigmas: the two standard deviations in pixels, the smaller first.
+        mask: if given, each Gaussian averages over the pixels within it, so the step at its edge gives no response.
+
+    Example:
+        >>> import numpy as np
+        >>> from monai_dbt.detectors.featureless import difference_of_gaussians
+        >>> disc = np.hypot(*np.ogrid[-20:21, -20:21]) < 4
+        >>> bool(difference_of_gaussians(disc, (2, 4))[20, 20] > 0)
+        True
     """
     narrow, wide = sigmas
     if not 0 < narrow < wide:

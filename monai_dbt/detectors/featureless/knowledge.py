@@ -12,8 +12,10 @@ from scipy import ndimage, stats
 
 from monai_dbt.core.boxes import box_areas, box_centres
 from monai_dbt.core.errors import InputError
+from monai_dbt.core.files import content_key
 from monai_dbt.detectors.featureless.planes import Planes, resize
 from monai_dbt.detectors.featureless.settings import Scheme, StageTwo
+from monai_dbt.io.source import VolumeSource
 from monai_dbt.metrics.information import MAX_BINS, bin_regions, decision_index, mutual_information
 
 _REGION_PER_MARK = 1.3  # where regions are in proportion to their marks
@@ -22,10 +24,24 @@ _EDGE_BLUR = 0.6  # in pixels
 
 
 def cut_regions(slices: Planes, boxes: np.ndarray, places: np.ndarray, settings: StageTwo) -> np.ndarray:
-    """``(N, pixels, pixels)`` uint8 squares around ``(N, 4)`` boxes in millimetres, in the slices at ``places``.
+    """Cut a square region around each box, as an ``(N, pixels, pixels)`` array of bytes.
 
     Each spans the grey values from its own lowest to its own highest. Beyond the image's edge the tissue is
     mirrored, and a slab ends at the first or last slice.
+
+    Args:
+        slices: the volume.
+        boxes: ``(N, 4)`` boxes as (top, left, bottom, right), in millimetres.
+        places: the index of each box's slice.
+        settings: give the regions' size and the slab's thickness.
+
+    Example:
+        >>> import numpy as np
+        >>> from monai_dbt import io
+        >>> from monai_dbt.detectors import featureless
+        >>> slices = featureless.Planes.read(io.open_volume("cohort/images/sim0-00002.dcm"), pixel_mm=0.8)
+        >>> featureless.cut_regions(slices, np.array([[20, 5, 30, 15]]), np.array([9]), featureless.StageTwo()).shape
+        (1, 40, 40)
     """
     (step, *pixel), corner = slices.grid.spacing, np.array(slices.grid.corner[1:])
     in_proportion = (_REGION_PER_MARK * np.sqrt(box_areas(boxes))).clip(*_SIDES_MM)
@@ -42,7 +58,17 @@ def cut_regions(slices: Planes, boxes: np.ndarray, places: np.ndarray, settings:
 
 
 def as_compared(regions: np.ndarray, settings: StageTwo) -> np.ndarray:
-    """``(N, ...)`` bin numbers: of the grey values in equal steps, or of the edges' strength in equal shares."""
+    """Turn regions into the bin numbers that mutual information compares.
+
+    The settings' ``picture`` says whether those are of the grey values, in equal steps, or of the strength of edges,
+    in equal shares.
+
+    Example:
+        >>> import numpy as np
+        >>> from monai_dbt.detectors.featureless import StageTwo, as_compared
+        >>> as_compared(np.array([[[0, 100, 255]]], np.uint8), StageTwo(picture="grey", bins=4)).tolist()
+        [[[0, 1, 3]]]
+    """
     if settings.picture == "grey":
         return (regions.astype(np.uint16) * settings.bins // MAX_BINS).astype(np.uint8)
     blurred = ndimage.gaussian_filter(regions.astype(np.float32), (0, _EDGE_BLUR, _EDGE_BLUR))
@@ -58,7 +84,13 @@ def _mirrored(first: int, stop: int, size: int) -> np.ndarray:
 
 
 class Kind(IntEnum):
-    """What a region shows: a candidate that hit a lesion, one that did not, or a random place in a normal breast."""
+    """What a region shows: a candidate that hit a lesion, one that did not, or a random place in a normal breast.
+
+    Example:
+        >>> from monai_dbt.detectors.featureless import Kind
+        >>> [kind.name for kind in Kind]
+        ['MASS', 'FALSE', 'NORMAL']
+    """
 
     MASS = 0
     FALSE = 1
@@ -79,15 +111,40 @@ def key_of(name: str) -> int:
     return int.from_bytes(hashlib.sha256(name.encode(errors="surrogatepass")).digest()[:8]) >> 1
 
 
+def content_of(source: VolumeSource) -> int:
+    """The number that stands for a volume's files, whatever their names; 0 for a volume in memory."""
+    return key_of(content_key(source.files)) if source.files else 0
+
+
 @dataclass(frozen=True, eq=False)
 class KnownRegions:
-    """Columns of equal length. ``patients`` and ``volumes`` hold keys, never names; ``cues`` are stage 1's."""
+    """Regions whose truth is known, as columns of equal length. ``RegionCollector`` makes them.
 
-    images: np.ndarray  #: (N, pixels, pixels) uint8
+    Args:
+        images: the regions, as (N, pixels, pixels) bytes.
+        kinds: the ``Kind`` of each.
+        patients: a number for each region's patient. No name is kept.
+        volumes: likewise for its volume.
+        cues: stage 1's ``first_score, calm, margin, log_sigma`` for each, with 0 where a search gives none.
+        contents: a number for the content of its volume's files, or 0 where that is unknown.
+        slices: the number of slices in its volume, or 0 where that is unknown.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> from monai_dbt.detectors import featureless
+        >>> one_case = io.read_dataset("cohort").select(["sim0-00002"])
+        >>> known = featureless.RegionCollector(featureless.make_settings())(one_case)
+        >>> known[known.kinds == featureless.Kind.FALSE].images.shape[1:]
+        (40, 40)
+    """
+
+    images: np.ndarray
     kinds: np.ndarray
     patients: np.ndarray
     volumes: np.ndarray
-    cues: np.ndarray  #: (N, len(CUES)), 0 where a search gives none
+    cues: np.ndarray
+    contents: np.ndarray
+    slices: np.ndarray
 
     def __len__(self) -> int:
         return len(self.images)
@@ -106,7 +163,9 @@ class KnownRegions:
 
     @classmethod
     def checked(cls, columns: Mapping[str, np.ndarray], pixels: int) -> "KnownRegions":
-        """From stored arrays, which must be those of ``vars(regions)``."""
+        """From stored arrays, which must be those of ``vars(regions)``. A base of release 0.1 lacks the last two."""
+        unknown = np.zeros(np.size(columns.get("kinds", ())), np.int64)
+        columns = {"contents": unknown, "slices": unknown, **columns}
         if set(columns) != {field.name for field in fields(cls)}:
             raise InputError(f"a knowledge base has the arrays {', '.join(field.name for field in fields(cls))}")
         known, count = cls(**columns), columns["kinds"].size
@@ -122,6 +181,15 @@ class KnowledgeBase:
     """Compares regions with the known ones of a scheme. A query never meets its own patient's regions.
 
     Raises ``InputError`` unless masses, and each kind of negative in the scheme, come from two patients or more.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> from monai_dbt.detectors import featureless
+        >>> settings = featureless.make_settings(source="slices")
+        >>> known = featureless.RegionCollector(settings)(io.read_dataset("cohort"))
+        >>> knowledge = featureless.KnowledgeBase(known, settings.stage_two)
+        >>> knowledge.decision_index(known.images[:3], patient=known.patients[0]).shape
+        (3,)
     """
 
     def __init__(self, known: KnownRegions, settings: StageTwo):

@@ -15,12 +15,26 @@ from monai_dbt.transforms.breast import segment_breast
 
 _CHUNK = 8  # slices decoded at a time
 _SKIN_MM = 3.0
+_GLARE_MM = 1.6  # Around foreign matter, where blur mixes it with tissue.
+_WIDEST_MASS_MM = 50.0
 _WHITE = 2**16 - 1
 
 
 @dataclass(frozen=True, eq=False)
 class Planes:
-    """``array`` is (Z, Y, X) in order of depth. ``grid`` counts millimetres from the stored volume's corner."""
+    """The slices of a volume at a working resolution.
+
+    Args:
+        array: the slices as (Z, Y, X), in order of depth.
+        grid: where they lie, in millimetres from the stored volume's corner.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> from monai_dbt.detectors.featureless import Planes
+        >>> slices = Planes.read(io.open_volume("cohort/images/sim0-00002.dcm"), pixel_mm=0.8)
+        >>> slices.resampled(pixel_mm=1.0, step_mm=2.0).grid.spacing
+        (2.0, 1.0, 1.0)
+    """
 
     array: np.ndarray
     grid: Grid
@@ -55,13 +69,29 @@ class Planes:
         return Planes(array, Grid(array.shape, (dz * together, pixel_mm, pixel_mm), self.grid.corner))
 
 
-def inner_tissue(slices: np.ndarray, pixel_mm: float) -> np.ndarray:
+def inner_tissue(slices: np.ndarray, pixel_mm: float, robust: bool = True) -> np.ndarray:
     """The ``(Y, X)`` pixels that lie under the skin in four of five ``(Z, Y, X)`` slices.
 
     The optimal threshold fails on slices: there it parts gland from fat.
     """
-    breast = segment_breast(np.sort(slices, axis=0)[None, len(slices) // 5])
+    breast = segment_breast(np.sort(slices, axis=0)[None, len(slices) // 5], robust=robust)
     return breast if breast.all() else ndimage.distance_transform_edt(breast, pixel_mm) > _SKIN_MM
+
+
+def without_foreign_matter(planes: np.ndarray, mask: np.ndarray, level: float, pixel_mm: float) -> np.ndarray:
+    """The ``(Y, X)`` mask of ``(Z, Y, X)`` planes without implants and the paddle. It gains a Z axis if it has any.
+
+    They are the bodies that lie well above ``level`` and are wider than any mass. A smaller one is searched like
+    tissue, since a mass in a fatty breast stands out as clearly as a clip does, and a clip often lies within a mass.
+    """
+    if not (above := planes >= level).any():
+        return mask
+    bodies, _ = ndimage.label(planes >= (level + np.median(planes[above])) / 2)  # Dense tissue can reach the level.
+    widths = [max(side.stop - side.start for side in box[1:]) * pixel_mm for box in ndimage.find_objects(bodies)]
+    if not (foreign := (np.array([0, *widths]) > _WIDEST_MASS_MM)[bodies]).any():
+        return mask
+    glare = 2 * round(_GLARE_MM / pixel_mm) + 1
+    return mask & ~ndimage.maximum_filter(foreign, (3, glare, glare))
 
 
 def binning(pitch_mm: float, pixel_mm: float) -> int:

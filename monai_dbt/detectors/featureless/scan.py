@@ -10,11 +10,13 @@ from monai_dbt.core.boxes import boxes_from_table
 from monai_dbt.core.dataset import Case
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.geometry import Grid, Projections
+from monai_dbt.core.volume import plain_range
 from monai_dbt.detectors.featureless.filtering import difference_of_gaussians, filter_each
 from monai_dbt.detectors.featureless.knowledge import cut_regions, key_of
 from monai_dbt.detectors.featureless.planes import Planes, inner_tissue
 from monai_dbt.detectors.featureless.settings import FeaturelessSettings, StageOne, StageTwo
 from monai_dbt.detectors.featureless.stage_one import Candidates, bin_views, search_projections, search_slices
+from monai_dbt.detectors.pairing import find_nipple
 from monai_dbt.physics.rays import shift_and_add
 
 _PIXEL_MM, _PLANES = 0.8, 6
@@ -50,13 +52,23 @@ def _correlation(first: np.ndarray, second: np.ndarray) -> float:
 
 
 class Scan:
-    """A case's slices and projections, each read once and no finer than ``settings`` need.
+    """One case, opened for both stages. Its slices and projections are each read once, and no finer than needed.
 
-    The methods take other settings, such as other sigmas or another slab, that need no finer images.
+    The methods take other settings, such as other sigmas or another slab, if those need no finer images.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> from monai_dbt.detectors.featureless import Scan, make_settings
+        >>> scan = Scan(next(iter(io.read_dataset("cohort"))), make_settings())
+        >>> scan.regions(scan.candidates()[:1]).shape
+        (1, 40, 40)
     """
 
     def __init__(self, case: Case, settings: FeaturelessSettings):
         self.case, self.settings, self.source = case, settings, io.open_case(case)
+        self.source.require_plausible_spacing()
+        if not settings.stage_one.robust:
+            self.source.windows = plain_range(self.source.windows)
         self.patient = key_of(case.patient or case.id)  #: the key under which a knowledge base knows her
 
     @cached_property
@@ -87,10 +99,18 @@ class Scan:
         in_mm, places = boxes * np.tile(self.source.spacing[1:], 2), np.argsort(self.source.order)[index]
         return cut_regions(self.slices, in_mm, places, settings or self.settings.stage_two)
 
+    def nipple(self) -> tuple[float, float] | None:
+        """The (row, column) of the nipple in stored pixels, if the case is a CC or an MLO view."""
+        grid = self.slices.grid
+        if (found := find_nipple(self.slices.array[grid.shape[0] // 2], grid.spacing[1:], self.case.view)) is None:
+            return None
+        row, column = (np.multiply(found, grid.spacing[1:]) + grid.corner[1:]) / self.source.spacing[1:]
+        return float(row), float(column)
+
     def random_marks(self, rng: np.random.Generator) -> pd.DataFrame:
         """Marks at random places in the breast, at evenly spread depths."""
         planes = self.slices.resampled(1.0, 5.0)
-        inside = np.argwhere(inner_tissue(planes.array, 1.0))
+        inside = np.argwhere(inner_tissue(planes.array, 1.0, self.settings.stage_one.robust))
         centres = rng.permutation(inside)[:_NORMAL_REGIONS] + 0.5
         depths = (np.arange(len(centres)) + 0.5) / _NORMAL_REGIONS * self.source.shape[0] * self.source.spacing[0]
         boxes = np.hstack([centres - _NORMAL_SIDE_MM / 2, centres + _NORMAL_SIDE_MM / 2])
@@ -103,7 +123,7 @@ class Scan:
         if self.case.projections is None:
             raise InputError(
                 "The case has no projections, and these settings search nothing else. Name them in the "
-                "projections column of cases.csv, or train with --source auto."
+                "projections column of cases.csv, or train with the source 'auto'."
             )
         projections = io.read_projections(self.case.projections, settings.system, settings.pitch_mm)
         volume = projections.geometry.volume_grid(self.source.shape, self.source.spacing)

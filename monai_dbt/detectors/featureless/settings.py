@@ -14,7 +14,13 @@ _Sigma = Annotated[float, Field(ge=0.5, le=30)]
 
 
 class StageOne(Settings):
-    """How candidates are found. Sigmas are standard deviations."""
+    """The settings of stage 1, which finds candidates. Sigmas are standard deviations.
+
+    Example:
+        >>> from monai_dbt.detectors.featureless import StageOne
+        >>> StageOne(sigmas_mm=(1.5, 4)).method
+        'peaks'
+    """
 
     method: Literal["peaks", "threshold"] = "peaks"
     source: Literal["auto", "projections", "slices"] = "auto"  #: ``auto``: a case's projections, if it has them
@@ -24,6 +30,9 @@ class StageOne(Settings):
     candidates: int = Field(default=16, ge=1, le=500)  #: the most that a volume gives
     system: str | None = None  #: with ``pitch_mm``, the geometry of projections that carry none
     pitch_mm: float | None = Field(default=None, gt=0)
+    robust: bool = True  #: keep metal out of the window, and implants and the paddle out of the search for peaks
+    # Of the ``peaks`` method alone:
+    margin: float = Field(default=0.5, ge=0, le=2)  #: the weight of that term of ``mass_response``
     # Of the ``threshold`` method alone:
     equalise: bool = True  #: take the breast's own thickness out of each view first
     halting: ThresholdRule = "global"
@@ -42,7 +51,13 @@ class StageOne(Settings):
 
 
 class StageTwo(Settings):
-    """How regions are cut and compared."""
+    """The settings of stage 2, which cuts a region around each candidate and compares it with known ones.
+
+    Example:
+        >>> from monai_dbt.detectors.featureless import StageTwo
+        >>> StageTwo(scheme="C").bins
+        16
+    """
 
     scheme: Scheme = "A"  #: masses are set against false candidates (A), normal tissue (B) or both (C)
     region_mm: float | None = Field(default=None, ge=4, le=100)  #: None: in proportion to each mark
@@ -54,7 +69,13 @@ class StageTwo(Settings):
 
 
 class FeaturelessSettings(Settings):
-    """Both stages."""
+    """The settings of both stages.
+
+    Example:
+        >>> from monai_dbt.detectors.featureless import FeaturelessSettings
+        >>> FeaturelessSettings().changed(bins=32).stage_two.bins
+        32
+    """
 
     stage_one: StageOne = StageOne()
     stage_two: StageTwo = StageTwo()
@@ -90,10 +111,16 @@ RECIPES = {
 
 
 def make_settings(recipe: str | None = None, **changes: Any) -> FeaturelessSettings:
-    """A recipe's settings, with changes to any field of either stage.
+    """The settings of a recipe, with changes to any field of either stage.
 
-    >>> make_settings("paper", scheme="C").stage_two.scheme
-    'C'
+    Args:
+        recipe: ``"default"``, ``"compact"``, ``"paper"`` or ``"literal"``.
+        changes: new values for fields of ``StageOne`` or ``StageTwo``.
+
+    Example:
+        >>> from monai_dbt.detectors.featureless import make_settings
+        >>> make_settings("paper", scheme="C").stage_two.scheme
+        'C'
     """
     if recipe is not None and str(recipe) not in RECIPES:
         raise unknown_name("recipe", recipe, RECIPES)

@@ -11,8 +11,9 @@ from scipy import ndimage
 
 from monai_dbt.core.boxes import box_areas, boxes_to_columns
 from monai_dbt.core.geometry import Grid, Projections
+from monai_dbt.core.volume import foreign_level
 from monai_dbt.detectors.featureless.filtering import bin_pixels, difference_of_gaussians, filter_each, masked_gaussian
-from monai_dbt.detectors.featureless.planes import Planes, inner_tissue
+from monai_dbt.detectors.featureless.planes import Planes, inner_tissue, without_foreign_matter
 from monai_dbt.detectors.featureless.settings import StageOne
 from monai_dbt.detectors.featureless.thresholding import (
     adaptive_threshold,
@@ -25,18 +26,28 @@ from monai_dbt.physics.fbp import equalise_thickness, reconstruct
 from monai_dbt.physics.rays import shift_and_add
 
 _AT_ORIGIN = (0.0, 0.0, 0.0)
-SIDE_PER_SIGMA = 5.0  # of the mass that a filter answers best
+_SIDE_PER_SIGMA = 5.0  # Of the mass that a filter answers best.
 _LADDER_STEP = 1.32
-_CORE, _SURROUND = 0.8, 1.6  # in sigmas
+_CORE, _SURROUND = 0.8, 1.6  # In sigmas.
 _DETAIL_MM = 1.0
 _PLANES_AT_ONCE = 8
-_ENERGY_FLOOR = 0.05  # of the mean, so that a patch clipped by the window is not infinitely calm
+_ENERGY_FLOOR = 0.05  # Of the mean, so that a patch clipped by the window is not infinitely calm.
 
 
 class Candidates(NamedTuple):
-    """``(N, 4)`` boxes and ``(N,)`` depths of focus, in millimetres from the volume's corner, and ``(N,)`` scores.
+    """The places that stage 1 proposes in one volume.
 
-    ``cues`` are more ``(N,)`` columns, by name, for the blend to weigh.
+    Args:
+        boxes: ``(N, 4)`` boxes as (top, left, bottom, right), in millimetres from the volume's corner.
+        depths: ``(N,)`` depths of focus, in millimetres from its first slice.
+        scores: ``(N,)`` scores.
+        cues: more ``(N,)`` columns, by name, for the blend to weigh.
+
+    Example:
+        >>> import numpy as np
+        >>> from monai_dbt.detectors.featureless import Candidates
+        >>> Candidates(np.zeros((2, 4)), np.array([5, 20]), np.array([0.1, 0.7])).best(1).depths.tolist()
+        [20]
     """
 
     boxes: np.ndarray
@@ -68,10 +79,22 @@ class Candidates(NamedTuple):
 
 
 def search_projections(projections: Projections, volume: Grid, settings: StageOne) -> Candidates:
-    """The candidates within ``volume``, the place of the reconstructed slices in the scanner.
+    """Find the candidates in a scan's raw projections.
 
     The ``threshold`` method is the paper's: it decides in each view, then shifts and adds the decisions.
     The ``peaks`` method shifts and adds the ramp-filtered views, and decides in the planes.
+
+    Args:
+        projections: the views and their geometry.
+        volume: the place of the reconstructed slices in the scanner. Only this is searched.
+        settings: the method and its settings.
+
+    Example:
+        >>> from monai_dbt import io, physics
+        >>> from monai_dbt.detectors.featureless import StageOne, search_projections
+        >>> views = io.read_projections("cohort/projections/sim0-00002.dcm")
+        >>> search_projections(views, physics.reconstruction_grid(views), StageOne(candidates=1)).boxes.shape
+        (1, 4)
     """
     if settings.method == "peaks":
         grid = covering_grid(volume, settings.pixel_mm / 2, settings.plane_mm)
@@ -86,12 +109,35 @@ def search_projections(projections: Projections, volume: Grid, settings: StageOn
 
 
 def search_slices(slices: Planes, settings: StageOne) -> Candidates:
-    """The variant for volumes without projections. It always looks for peaks: there are no views to agree."""
-    return find_peaks(slices.resampled(settings.pixel_mm, settings.plane_mm), settings.sigmas_mm, settings.candidates)
+    """Find the candidates in reconstructed slices. This always uses ``find_peaks``, as there are no views to agree.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> from monai_dbt.detectors.featureless import Planes, StageOne, search_slices
+        >>> slices = Planes.read(io.open_volume("cohort/images/sim0-00002.dcm"), pixel_mm=0.8)
+        >>> search_slices(slices, StageOne(candidates=1)).boxes.shape
+        (1, 4)
+    """
+    planes = slices.resampled(settings.pixel_mm, settings.plane_mm)
+    return find_peaks(planes, settings.sigmas_mm, settings.candidates, settings.margin, settings.robust)
 
 
 def suspicious_in_view(view: np.ndarray, pitch_mm: float, settings: StageOne) -> np.ndarray:
-    """The paper's steps a and b: the breast's edge, the filter and the adaptive threshold of one ``(Y, X)`` view."""
+    """Mark the suspicious pixels of one projection as the paper does: cut out the breast, filter, then threshold.
+
+    Args:
+        view: line integrals of shape (rows, columns).
+        pitch_mm: the size of its pixels.
+        settings: give the filter's two sigmas and the threshold's rule.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> from monai_dbt.detectors.featureless import make_settings, suspicious_in_view
+        >>> views = io.read_projections("cohort/projections/sim0-00002.dcm")
+        >>> marked = suspicious_in_view(views.array[7], views.geometry.pitch_mm, make_settings("paper").stage_one)
+        >>> bool(0 < marked.mean() < 0.5)
+        True
+    """
     mask, (narrow, wide) = breast_mask(view), settings.sigmas_mm
     if settings.equalise:
         view = equalise_thickness(view, pitch_mm, optimal_threshold(view))
@@ -126,58 +172,107 @@ class Response(NamedTuple):
     margin: np.ndarray
 
 
-def find_peaks(planes: Planes, sigmas_mm: tuple[float, float], count: int) -> Candidates:
-    """The ``count`` highest peaks of ``mass_response``, no two of them over one another."""
-    pixel_mm, mask = planes.grid.spacing[1], inner_tissue(planes.array, planes.grid.spacing[1])
+def find_peaks(
+    planes: Planes, sigmas_mm: tuple[float, float], count: int, margin: float = 0.5, robust: bool = True
+) -> Candidates:
+    """Find the highest peaks of ``mass_response`` in planes that are in focus. No two lie over one another.
+
+    Args:
+        planes: slices with square pixels.
+        sigmas_mm: the ends of the ladder of filters. A filter answers best to a mass five times its sigma across.
+        count: the most peaks to give.
+        margin: the weight of that term of the response.
+        robust: whether to leave implants and the paddle out of the search.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> from monai_dbt.detectors.featureless import Planes, find_peaks
+        >>> planes = Planes.read(io.open_volume("cohort/images/sim0-00002.dcm"), pixel_mm=0.8)
+        >>> find_peaks(planes, sigmas_mm=(2.2, 6.6), count=1).boxes.shape
+        (1, 4)
+    """
+    pixel_mm, mask = planes.grid.spacing[1], inner_tissue(planes.array, planes.grid.spacing[1], robust)
     rows, columns = (ndimage.find_objects(mask.astype(np.uint8)) or [np.s_[0:1, 0:1]])[0]
     steps = max(round(math.log(sigmas_mm[1] / sigmas_mm[0], _LADDER_STEP)), 1)
     sigmas = np.geomspace(*sigmas_mm, steps + 1) / pixel_mm
-    response = mass_response(planes.array[:, rows, columns], mask[rows, columns], sigmas, _DETAIL_MM / pixel_mm)
+    images, mask = planes.array[:, rows, columns], mask[rows, columns]
+    if robust:
+        mask = without_foreign_matter(images, mask, foreign_level(planes.array), pixel_mm)
+    response = mass_response(images, mask, sigmas, _DETAIL_MM / pixel_mm, margin)
 
     is_peak = (response.value == ndimage.maximum_filter(response.value, 3)) & (response.value > 0)
-    is_peak &= ndimage.binary_erosion(mask[rows, columns], np.ones((3, 3)))  # what still rises at an edge is no peak
+    is_peak &= ndimage.minimum_filter(mask, 3, mode="constant", axes=(-2, -1))  # A rise towards an edge is no peak.
     if len(is_peak) > 4:
         is_peak[[0, -1]] = False
     points = np.argwhere(is_peak)
     points = points[_apart(points[:, 1:], _SURROUND * response.sigma[is_peak], response.value[is_peak], count)]
-    score, sigma, calm, margin = (each[*points.T] for each in response)
-    centres, half = points[:, 1:] + (rows.start + 0.5, columns.start + 0.5), SIDE_PER_SIGMA / 2 * sigma[:, None]
+    score, sigma, calm, edges = (each[*points.T] for each in response)
+    centres, half = points[:, 1:] + (rows.start + 0.5, columns.start + 0.5), _SIDE_PER_SIGMA / 2 * sigma[:, None]
     found = Candidates.on_grid(np.hstack([centres - half, centres + half]), points[:, 0], score, planes.grid)
-    return found._replace(cues={"calm": calm, "margin": margin, "log_sigma": np.log(sigma * pixel_mm)})
+    return found._replace(cues={"calm": calm, "margin": edges, "log_sigma": np.log(sigma * pixel_mm)})
 
 
-def mass_response(images: np.ndarray, mask: np.ndarray, sigmas: np.ndarray, finest: float) -> Response:
-    """The response of ``(Z, Y, X)`` images within a ``(Y, X)`` mask, at the best of ``sigmas`` for each voxel.
+def mass_response(
+    images: np.ndarray, mask: np.ndarray, sigmas: np.ndarray, finest: float, margin: float = 0.5
+) -> Response:
+    """How much each voxel looks like the centre of a mass, at the best of several sizes.
 
-    ``sigmas`` and ``finest``, the blur that fine detail does not survive, are in pixels.
+    The response at one ``sigma`` is a weighted sum of three terms, where ``G`` is a Gaussian mean within the mask::
+
+        contrast = (G(sigma) - G(1.6 sigma)) * image / RMS of the finest detail
+        calm = log(G(1.6 sigma) * detail / G(0.8 sigma) * detail)
+        margin = log(G(1.6 sigma) * slope)
+
+    ``detail`` and ``slope``, the gradient from column to column, enter as energies relative to their mean. Gland is as
+    bright as a mass, but streaked with fat, and its streaks run towards the nipple. A mass is even inside, and its
+    margin crosses the streaks.
+
+    Args:
+        images: planes of shape (Z, Y, X).
+        mask: the tissue to search, as (Y, X) or (Z, Y, X).
+        sigmas: the filters' sizes, in pixels.
+        finest: the blur, in pixels, that fine detail does not survive.
+        margin: the weight of the third term. The others have weight 1.
+
+    Example:
+        >>> import numpy as np
+        >>> from monai_dbt.detectors.featureless import mass_response
+        >>> disc = np.hypot(*np.ogrid[-20:21, -30:11]) < 6
+        >>> response = mass_response(disc[None] * 1.0, np.ones(disc.shape, bool), np.array([2.5]), finest=1)
+        >>> np.argwhere(response.value == response.value.max()).tolist()
+        [[0, 20, 30]]
     """
-    best = Response(*np.zeros((4, *images.shape), np.float32))
-    if images.shape[2] < 2 or not mask.any() or not np.ptp(images[:, mask]):
+    best, inside = Response(*np.zeros((4, *images.shape), np.float32)), np.broadcast_to(mask, images.shape)
+    if images.shape[2] < 2 or not mask.any() or not np.ptp(images[inside]):
         return best
     parts = [np.s_[first : first + _PLANES_AT_ONCE] for first in range(0, len(images), _PLANES_AT_ONCE)]
-    smooth = np.concatenate(filter_each(lambda part: masked_gaussian(images[part], finest, mask), parts))
-    (detail, typical), (slope, _) = _energy(images - smooth, mask), _energy(np.gradient(images, axis=2), mask)
 
-    def log_mean(energy: np.ndarray, sigma: float) -> np.ndarray:
-        return np.log(masked_gaussian(energy, sigma, mask), out=np.zeros(energy.shape, np.float32), where=mask)
+    def within(part: slice) -> np.ndarray:
+        return mask if mask.ndim == 2 else mask[part]
+
+    def log_mean(energy: np.ndarray, part: slice, sigma: float) -> np.ndarray:
+        mean = masked_gaussian(energy[part], sigma, within(part))
+        return np.log(mean, out=np.zeros(mean.shape, np.float32), where=inside[part])
 
     def respond(part: slice) -> None:
         for sigma in sigmas:
-            contrast = difference_of_gaussians(images[part], (sigma, _SURROUND * sigma), mask) / typical
-            calm = log_mean(detail[part], _SURROUND * sigma) - log_mean(detail[part], _CORE * sigma)
-            margin = log_mean(slope[part], _SURROUND * sigma)
-            value = contrast + calm + margin / 2
+            contrast = difference_of_gaussians(images[part], (sigma, _SURROUND * sigma), within(part)) / typical
+            calm = log_mean(detail, part, _SURROUND * sigma) - log_mean(detail, part, _CORE * sigma)
+            edges = log_mean(slope, part, _SURROUND * sigma) if margin else 0
+            value = contrast + calm + margin * edges
             higher = value > best.value[part]
-            for kept, new in zip(best, (value, sigma, calm, margin), strict=True):
+            for kept, new in zip(best, (value, sigma, calm, edges), strict=True):
                 np.copyto(kept[part], new, where=higher)
 
+    smooth = np.concatenate(filter_each(lambda part: masked_gaussian(images[part], finest, within(part)), parts))
+    (detail, typical), (slope, _) = _energy(images - smooth, inside), _energy(np.gradient(images, axis=2), inside)
     filter_each(respond, parts)
     return best
 
 
-def _energy(values: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, float]:
-    """The squares of ``(Z, Y, X)`` values relative to their mean within ``mask``, and the root of that mean."""
-    typical = math.sqrt(np.square(values[:, mask]).mean()) or 1.0
+def _energy(values: np.ndarray, inside: np.ndarray) -> tuple[np.ndarray, float]:
+    """The squares of values relative to their mean ``inside``, and the root of that mean."""
+    typical = math.sqrt(np.square(values[inside]).mean()) or 1.0
     return np.square(values / typical) + _ENERGY_FLOOR, typical
 
 

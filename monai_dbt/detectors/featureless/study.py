@@ -1,5 +1,6 @@
 """The paper's studies: the search over two sigmas, and those of stage 2, which share one matrix of information."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import combinations
@@ -21,6 +22,7 @@ from monai_dbt.metrics.information import decision_index
 from monai_dbt.metrics.intervals import bootstrap_interval, paired_bootstrap
 
 SIGMAS_MM = (2.72, 3.4, 4.76, 6.12, 8.16, 12.92)  # the ends of the paper's range, and its two best pairs
+OPERATING_SENSITIVITY = 0.915
 SLABS_MM = {"slice": 0.0, "slab": 5.0}
 _AREAS = {"area": roc_area, "partial area": partial_roc_area}
 _NEGATIVES_PER_MASS = (0.25, 0.5, 1, 2, 3, 5, 10, 15, 20, 25, 30, 40, 50)
@@ -29,10 +31,17 @@ _NEGATIVES_PER_MASS = (0.25, 0.5, 1, 2, 3, 5, 10, 15, 20, 25, 30, 40, 50)
 def search_sigmas(
     training: Dataset, settings: FeaturelessSettings, sigmas_mm: Sequence[float] = SIGMAS_MM, rule: str = "centre"
 ) -> pd.DataFrame:
-    """Stage 1 with each rising pair of ``sigmas_mm``, on those of the training cases that have lesions.
+    """Run stage 1 with each rising pair of sigmas, on those of the training cases that have lesions.
 
-    Returns a row for each pair: ``first_mm, second_mm``, the ``sensitivity`` of all its candidates, and their
+    The table has a row for each pair: ``first_mm, second_mm``, the ``sensitivity`` of all its candidates, and their
     false positives per volume, ``fps``.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> from monai_dbt.detectors import featureless
+        >>> two_cases = io.read_dataset("cohort").select(["sim0-00000", "sim0-00001"])
+        >>> len(featureless.search_sigmas(two_cases, featureless.make_settings(), sigmas_mm=[2, 3, 4]))
+        3
     """
     pairs = list(combinations(sorted(set(sigmas_mm)), 2))
     if not pairs:
@@ -51,16 +60,36 @@ def search_sigmas(
 
 
 def best_sigmas(table: pd.DataFrame) -> tuple[float, float]:
-    """The paper's choice: the most sensitive pair, and among equals the one with the fewest false positives."""
+    """Choose from ``search_sigmas`` as the paper does: the most sensitive pair, then the fewest false positives.
+
+    Example:
+        >>> import pandas as pd
+        >>> from monai_dbt.detectors.featureless import best_sigmas
+        >>> best_sigmas(pd.DataFrame({"first_mm": [3, 4], "second_mm": 8, "sensitivity": 0.9, "fps": [9, 7]}))
+        (4.0, 8.0)
+    """
     best = table.sort_values(["sensitivity", "fps"], ascending=[False, True]).iloc[0]
     return float(best["first_mm"]), float(best["second_mm"])
 
 
 class Study:
-    """Stage 1's candidates in all labelled cases, each compared with the regions of all other patients.
+    """The paper's studies of stage 2. Each candidate of each labelled case is compared with all other patients.
 
     ``marks`` lists the candidates, and ``hits`` says which are masses. ``schemes`` lacks B and C unless two or more
     patients have a normal case.
+
+    Args:
+        dataset: the cases. Splits play no part.
+        settings: those of both stages. Their scheme and slab are replaced by each in turn.
+        rule: the hit rule that decides which candidates are masses.
+        seed: decides the random regions and the draws.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> from monai_dbt.detectors import featureless
+        >>> study = featureless.Study(io.read_dataset("cohort"), featureless.make_settings(source="slices"))
+        >>> study.indices("A").shape == study.hits.shape
+        True
     """
 
     def __init__(self, dataset: Dataset, settings: FeaturelessSettings, rule: str = "centre", seed: int = 0):
@@ -109,6 +138,29 @@ class Study:
                     row |= {f"{region}_{name}".removesuffix("_value"): value for name, value in estimate.items()}
                 rows.append(row | {"p": paired_bootstrap(area, self.hits, scores["slice"], scores["slab"], *draws).p})
         return pd.DataFrame(rows)
+
+    def reduction(self, sensitivity: float = OPERATING_SENSITIVITY, samples: int = 2000) -> pd.DataFrame:
+        """The paper's headline: the share of false candidates that each scheme removes, on the central slice.
+
+        The ``threshold`` on the decision index is the highest that keeps ``sensitivity`` of the candidates that hit a
+        lesion. As in the paper it is read from these same candidates, so ``removed`` is a point on their ROC curve.
+        ``low`` and ``high`` are its 95% interval; the bootstrap draws patients and sets the threshold anew each time.
+        """
+
+        def threshold(hits: np.ndarray, indices: np.ndarray) -> float:
+            return float(np.sort(indices[hits])[-math.ceil(sensitivity * hits.sum() - 1e-9)])
+
+        def removed(hits: np.ndarray, indices: np.ndarray) -> float:
+            return float(np.mean(indices[~hits] < threshold(hits, indices)))
+
+        if not 0 < sensitivity <= 1:
+            raise InputError(f"The sensitivity is a share above 0 and up to 1, not {sensitivity}.")
+        rows = []
+        for scheme in self.schemes:
+            indices = self.indices(scheme)
+            estimate = bootstrap_interval(removed, self.hits, indices, self._queries.patients, samples, self.seed)
+            rows.append((scheme, threshold(self.hits, indices), estimate.value, estimate.low, estimate.high))
+        return pd.DataFrame(rows, columns=["scheme", "threshold", "removed", "low", "high"])
 
     def sizes(self, draws: int = 20) -> pd.DataFrame:
         """Figures 5 and 6: the ROC area's mean and deviation over random choices of scheme A's or B's negatives."""

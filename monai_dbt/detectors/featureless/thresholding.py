@@ -11,7 +11,14 @@ AreaRule = Literal["least_area", "greatest_area"]
 
 
 def optimal_threshold(image: np.ndarray) -> float:
-    """The grey value midway between the means of the pixels below it and above it (Ridler and Calvard)."""
+    """The grey value midway between the means of the pixels below it and above it (Ridler and Calvard).
+
+    Example:
+        >>> import numpy as np
+        >>> from monai_dbt.detectors.featureless import optimal_threshold
+        >>> optimal_threshold(np.array([0, 0, 0, 10]))
+        5.0
+    """
     threshold = float(image.mean())
     for _ in range(100):
         above = image > threshold
@@ -24,7 +31,14 @@ def optimal_threshold(image: np.ndarray) -> float:
 
 
 def breast_mask(image: np.ndarray) -> np.ndarray:
-    """The largest region of a ``(Y, X)`` image above its optimal threshold, with holes filled."""
+    """The breast in one projection: the largest region above the optimal threshold, with its holes filled.
+
+    Example:
+        >>> import numpy as np
+        >>> from monai_dbt.detectors.featureless import breast_mask
+        >>> breast_mask(np.array([[9, 8, 0, 7]])).tolist()
+        [[True, True, False, False]]
+    """
     labels, count = ndimage.label(image > optimal_threshold(image))
     if count == 0:
         return np.zeros(image.shape, bool)
@@ -34,11 +48,22 @@ def breast_mask(image: np.ndarray) -> np.ndarray:
 def adaptive_threshold(
     image: np.ndarray, mask: np.ndarray, rule: ThresholdRule = "global", start: float = 0.1, stop: float = 0.5
 ) -> np.ndarray:
-    """The suspicious pixels of a ``(Y, X)`` filtered image, as a boolean image.
+    """Lower a threshold on a filtered image until regions would merge, and return the pixels above it.
 
-    The threshold starts below the top ``start`` of the pixels in ``mask`` and never takes in more than ``stop``.
-    Under the paper's ``global`` rule it halts everywhere before the first two 8-connected regions would merge.
-    Under the ``regional`` rule only the regions that would merge halt, and the others grow on.
+    Args:
+        image: an array of shape (Y, X).
+        mask: the pixels that count.
+        rule: under the paper's ``global`` rule the threshold halts everywhere before the first two 8-connected regions
+            would merge. Under ``regional`` only the regions that would merge halt, and the others grow on.
+        start: the share of the pixels that lie above the threshold at first.
+        stop: the greatest share that it ever takes in.
+
+    Example:
+        >>> import numpy as np
+        >>> from monai_dbt.detectors.featureless import adaptive_threshold
+        >>> image = np.array([[9, 7, 6, 8, 0, 1, 0, 0, 0, 0]])
+        >>> adaptive_threshold(image, image >= 0).astype(int).tolist()
+        [[1, 1, 0, 1, 0, 0, 0, 0, 0, 0]]
     """
     inside = np.flatnonzero(mask)
     ranked = inside[np.argsort(-image.ravel()[inside], kind="stable")]
@@ -90,11 +115,22 @@ def _flood(ranked: np.ndarray, values: np.ndarray, start: float, rows: int, colu
 def components_in_focus(
     votes: np.ndarray, agreement: float = 0.0, rule: AreaRule = "least_area"
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """``(N, 4)`` boxes, ``(N,)`` planes of focus and ``(N,)`` mean votes there, of the components of ``votes``.
+    """Find the connected parts of a volume of votes, and return their boxes, planes of focus and mean votes there.
 
-    ``votes`` is ``(Z, Y, X)``: the share of views in which each voxel is suspicious. A voxel counts where it is
-    above ``agreement``. What *any* view supports is a starburst, with its least area in focus. What *all* views
-    support is a spindle, with its greatest area there. Among planes of equal area the middle one is taken.
+    Args:
+        votes: the share of views in which each voxel is suspicious, as (Z, Y, X).
+        agreement: a voxel counts where its share is above this.
+        rule: which plane of a part is in focus. What *any* view supports is a starburst, with its ``least_area`` in
+            focus. What *all* views support is a spindle, with its ``greatest_area`` there. Among planes of equal area
+            the middle one is taken.
+
+    Example:
+        >>> import numpy as np
+        >>> from monai_dbt.detectors.featureless import components_in_focus
+        >>> spindle = np.array([[[0, 1, 0]], [[1, 1, 1]], [[0, 1, 0]]])
+        >>> boxes, planes, _ = components_in_focus(spindle, 0.9, "greatest_area")
+        >>> boxes.tolist(), planes.tolist()
+        ([[0.0, 0.0, 1.0, 3.0]], [1])
     """
     labels, count = ndimage.label(votes > agreement, np.ones((3, 3, 3)))
     boxes, planes, scores = np.empty((count, 4), np.float32), np.empty(count, int), np.empty(count)

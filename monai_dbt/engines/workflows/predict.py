@@ -30,15 +30,19 @@ from monai_dbt.core.results import (
     marks_to_show,
 )
 from monai_dbt.detectors.base import Detector
+from monai_dbt.detectors.pairing import NIPPLE_COLUMNS, pair_views, with_support, without_support
 from monai_dbt.engines.distributed import gather, on_first, own_share
 from monai_dbt.engines.workflows.viewer_files import OUTPUT_FORMATS, checked_formats, write_outputs
 from monai_dbt.io import naming
 from monai_dbt.io.folders.results import continued, earlier_results, require_results_folder, viewer_files, write_results
+from monai_dbt.io.folders.tables import write_table
 from monai_dbt.io.volumes import open_case
+from monai_dbt.metrics.exams import LEVELS, exam_scores
 
 logger = logging.getLogger(__name__)
 
 CASE_COLUMNS = (*STATUS_COLUMNS, *EXAM_COLUMNS, *SPACING_COLUMNS, "seen_in_training", "image_key")
+_SUPPORT_NOTE = "Scores include support from the other view, so more marks reach the model's threshold than without."
 _SPACING_SOURCES = {"read": "read from the file", "supplied": "as given", "assumed": "assumed, as the file gives none"}
 
 
@@ -56,9 +60,11 @@ def predict_cases(
     out_dir: PathLike,
     about: Mapping[str, Any] | None = None,
     left_out: pd.DataFrame | None = None,
+    support: bool = False,
 ) -> Results:
     """Detect in every case and write a results folder. A case that fails is recorded, and the others go on.
 
+    The marks in the CC and MLO views of a breast are paired, and each breast and exam gets a score.
     After an interruption or a failure, a second call with the same stored model does only what is left. Results that
     would be replaced move to ``out_dir/earlier``, and cases that have left a searched folder stay in the results.
     Under ``torchrun`` the processes share the cases, and all of them return the results.
@@ -69,6 +75,7 @@ def predict_cases(
         out_dir: the results folder to write.
         about: facts to add to ``about.json``.
         left_out: rows to add to ``cases.csv``, with at least ``case``, ``status`` and ``reason``.
+        support: raise the scores of marks that the breast's other view supports; see ``detectors.with_support``.
 
     Example:
         >>> from monai_dbt import io, load_detector
@@ -82,6 +89,10 @@ def predict_cases(
 
     def write() -> None:
         write_results(results, out_dir)
+        patients = results.cases["case"].map({case.id: case.patient for case in cases})
+        for per in LEVELS:
+            scores = exam_scores(replace(results, cases=results.cases.assign(patient=patients)), per=per)
+            write_table(scores, out_dir / f"{per}s.csv")
         if not len(results.failed):
             shutil.rmtree(progress, ignore_errors=True)
 
@@ -90,13 +101,14 @@ def predict_cases(
         outcomes = ChainMap(*gather(dict(_outcomes(detector, own_share(cases), progress))))
         if keys := naming.input_keys(cases):
             about["input_keys"] = keys
-        if notes := [*about.get("notes", []), *described.get("notes", [])]:
+        if notes := [*about.get("notes", []), *described.get("notes", []), *([_SUPPORT_NOTE] if support else [])]:
             about["notes"] = notes
         results = results_of([outcomes[case.id] for case in cases], {**described, "version": __version__, **about})
         if left_out is not None and len(left_out):
             rows = pd.concat([results.cases, left_out.assign(seen_in_training=False).dropna(axis=1, how="all")])
             results = replace(results, cases=rows.reset_index(drop=True))
-        results = results if earlier is None else continued(results, earlier)
+        results = results if earlier is None else continued(results, without_support(earlier))
+        results = on_first(with_support if support else pair_views, results, cases)
         on_first(write)
     return results
 
@@ -118,6 +130,10 @@ def results_of(outcomes: Sequence[Outcome], about: Mapping[str, Any]) -> Results
     """Results that also say what each image is. Doubts about the spacing join the ``notes``."""
     results = gather_results({each.row["case"]: each.detection or each.row["reason"] for each in outcomes}, about)
     facts = pd.DataFrame([each.row for each in outcomes], columns=CASE_COLUMNS[len(STATUS_COLUMNS) :])
+    if nipples := {
+        n: each.detection.nipple for n, each in enumerate(outcomes) if each.detection and each.detection.nipple
+    }:
+        facts = facts.join(pd.DataFrame.from_dict(nipples, "index", columns=NIPPLE_COLUMNS).round(1).iloc[:, ::-1])
     if doubts := list(dict.fromkeys(each.doubt for each in outcomes if each.doubt)):
         results.about["notes"] = [*about.get("notes", []), *doubts[:3]]
     return replace(results, cases=results.cases.join(facts.astype({"seen_in_training": bool})))
@@ -158,7 +174,9 @@ def _outcomes(detector: Detector, cases: list[Case], progress: Path) -> Iterator
     for case in tqdm(cases if progress.exists() else [], "Resuming", unit="case", delay=2, disable=rank() > 0):
         if (note := _note_path(detector, case, progress)) and note.exists():
             saved = json.loads(note.read_bytes())
-            yield case.id, outcome_of(detector, case, Detection(pd.DataFrame(saved["marks"]), tuple(saved["shape"])))
+            nipple = saved.get("nipple") and tuple(saved["nipple"])
+            detection = Detection(pd.DataFrame(saved["marks"]), tuple(saved["shape"]), nipple)
+            yield case.id, outcome_of(detector, case, detection)
         else:
             waiting.append(case)
     answers = detector.detect_each(waiting)
@@ -166,7 +184,7 @@ def _outcomes(detector: Detector, cases: list[Case], progress: Path) -> Iterator
         note = _note_path(detector, case, progress)
         outcome = outcome_of(detector, case, next(answers))
         if note and outcome.detection:
-            write_json(note, {"marks": outcome.detection.marks.to_dict("list"), "shape": outcome.detection.shape})
+            write_json(note, vars(outcome.detection) | {"marks": outcome.detection.marks.to_dict("list")})
         yield case.id, outcome
 
 
@@ -196,6 +214,7 @@ class Predictor:
         write: the formats for viewers; see ``write_outputs``. They show the marks that reach the model's operating
             threshold, while ``marks.csv`` always holds all.
         threshold: show viewers every mark from this score instead.
+        support: raise the scores of marks that the breast's other view supports.
 
     Example:
         >>> from pathlib import Path
@@ -211,6 +230,7 @@ class Predictor:
     report: bool = False
     write: str | Sequence[str] = ()
     threshold: float | None = None
+    support: bool = False
 
     def run(self) -> Results:
         """Predict, write and print a summary. Failed cases are in the results, and raise nothing."""
@@ -226,7 +246,7 @@ class Predictor:
                 if nothing:
                     raise InputError(f"Found no tomosynthesis volume. The results in {self.out_dir} are unchanged.")
                 cases = naming.with_earlier_ids(cases, earlier, left_out["case"].tolist())
-            results = predict_cases(self.detector, cases, self.out_dir, left_out=left_out)
+            results = predict_cases(self.detector, cases, self.out_dir, left_out=left_out, support=self.support)
             if nothing:
                 raise InputError(f"Found no tomosynthesis volume. {self.out_dir / 'cases.csv'} says what was skipped.")
             if rank() > 0:
@@ -241,6 +261,9 @@ class Predictor:
     def _print_summary(self, results: Results) -> None:
         counts = ", ".join(f"{count:,} {status}" for status, count in results.cases["status"].value_counts().items())
         print(f"Cases: {counts}. {len(results.marks):,} marks in {self.out_dir / 'marks.csv'}")
+        paired = results.marks["pair"].count() if "pair" in results.marks else 0
+        pairs = f"{paired:,} marks are paired between CC and MLO views. " if paired else ""
+        print(f"{pairs}Scores of breasts and exams: {self.out_dir / 'breasts.csv'} and exams.csv")
         done = results.cases[results.cases["status"] == "ok"]
         for kind, label, cases in (("pixel", "Pixel size", done), ("slice", "Slice step", done[done["slices"] > 1])):
             for source, values in cases.groupby(f"{kind}_source")[f"{kind}_mm"]:

@@ -9,7 +9,8 @@ from monai_dbt.detectors.featureless import Blend, Kind, KnowledgeBase, KnownReg
 
 def known(kinds, patients, seed=0):
     images = np.random.default_rng(seed).integers(256, size=(len(kinds), 8, 8), dtype=np.uint8)
-    return KnownRegions(images, np.array(kinds), np.array(patients), np.array(patients), np.zeros((len(kinds), 4)))
+    keys = np.array(patients)
+    return KnownRegions(images, np.array(kinds), keys, keys, np.zeros((len(kinds), 4)), keys, np.ones_like(keys))
 
 
 def base(regions, scheme="A"):

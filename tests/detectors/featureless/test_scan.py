@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.ndimage import gaussian_filter
 
 from monai_dbt import io
 from monai_dbt.core.dataset import Case
@@ -101,6 +102,31 @@ def test_plain_views_need_a_system(tiny_cohort, tmp_path):
         Scan(plain, make_settings()).candidates()
     given = make_settings(system="hologic", pitch_mm=projections.geometry.pitch_mm)
     pd.testing.assert_frame_equal(Scan(plain, given).candidates(), Scan(case, make_settings()).candidates(), atol=1e-3)
+
+
+@pytest.mark.parametrize("matter", ["metal", "clip", "implant", "paddle"])
+def test_foreign_matter_does_not_hide_a_mass(matter):
+    z, y, x = np.ogrid[:24, :130, :90]
+    mass = np.sqrt((z - 10) ** 2 + (y - 40) ** 2 + (x - 50) ** 2) < 8
+    texture = gaussian_filter(np.random.default_rng(0).normal(size=mass.shape), (2, 1, 1))
+    clean = (np.hypot((y - 65) / 62, x / 82) < 1) * np.where(mass, 1500, 1200 + 900 * texture)
+    where, value = {
+        "metal": ((z == 3) & (y // 3 == 30) & (x // 3 == 9), 600_000),
+        "clip": ((abs(z - 10) < 4) & (abs(y - 40) < 2) & (abs(x - 50) < 2), 30_000),
+        "implant": ((abs(z - 12) < 8) & (np.hypot((y - 70) / 44, x / 32) < 1), 4000),
+        "paddle": ((z > 20) & (y >= 0) & (x >= 0), 4000),
+    }[matter]
+    plain, best = (
+        scan_of(each, (1.0, 0.8, 0.8)).candidates().iloc[0] for each in (clean, np.where(where, value, clean))
+    )
+    assert (best["y"] + best["height"] / 2, best["x"] + best["width"] / 2) == pytest.approx((40.5, 50.5), abs=3)
+    assert best["score"] == pytest.approx(plain["score"], rel=0.25)
+
+
+def test_an_impossible_assumed_spacing_is_refused(tmp_path):
+    np.save(tmp_path / "small.npy", np.random.default_rng(0).random((50, 200, 120)))
+    with pytest.raises(InputError, match="pixel_mm"):
+        Scan(Case("a", tmp_path / "small.npy"), make_settings())
 
 
 def test_settings_that_need_projections_say_so():

@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -70,6 +71,35 @@ def test_a_training_case_never_meets_its_own_regions(tiny_featureless, tiny_coho
     assert len(others) < len(known)
     pd.testing.assert_frame_equal(detector.predict(case), without.predict(case))
     assert not detector.predict(replace(case, patient="another")).equals(without.predict(case))
+
+
+def test_a_stored_model_keeps_its_way_of_searching_and_claims_no_image(tmp_path, tiny_cohort):
+    featureless.save(monai_dbt.load_detector(VERSION_1), tmp_path)
+    for detector in map(monai_dbt.load_detector, (VERSION_1, tmp_path)):
+        assert (detector.stage_one.margin, detector.stage_one.robust) == (0.5, False)
+        assert not any(map(detector.has_seen, monai_dbt.io.read_dataset(tiny_cohort)))
+
+
+def test_a_model_knows_its_training_images_by_content(tiny_featureless, tiny_cohort, tmp_path):
+    detector, dataset = monai_dbt.load_detector(tiny_featureless), monai_dbt.io.read_dataset(tiny_cohort)
+    seen, unseen = (next(iter(dataset.split(name))) for name in ("train", "test"))
+    assert detector.has_seen(Case("renamed", Path(shutil.copy(seen.image, tmp_path / "copy.dcm"))))
+    assert not detector.has_seen(replace(seen, image=unseen.image))
+    assert not detector.has_seen(Case("memory", disc_in_ripples()))
+
+
+@pytest.mark.parametrize(("slices", "per"), [(1, "slice"), (40, "volume")])
+def test_the_threshold_keeps_two_false_marks_and_says_in_what(tiny_featureless, slices, per):
+    trained = monai_dbt.load_detector(tiny_featureless)
+    known = trained.knowledge.known
+    knowledge = featureless.KnowledgeBase(replace(known, slices=known.slices * 0 + slices), trained.knowledge.settings)
+    detector = featureless.FeaturelessDetector.fit(trained.stage_one, knowledge)
+    false, threshold = known[known.kinds == featureless.Kind.FALSE], detector.describe()["threshold"]
+    indices = [
+        knowledge.decision_index(image[None], her)[0] for image, her in zip(false.images, false.patients, strict=True)
+    ]
+    assert threshold["per"] == per
+    assert (detector.blend(false.table(indices)) >= threshold["score"] - 1e-12).sum() == 2 * len(set(known.volumes))
 
 
 def test_no_name_is_stored(tiny_featureless):

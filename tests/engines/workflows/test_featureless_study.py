@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import roc_auc_score, roc_curve
 
 from monai_dbt import io
 from monai_dbt.cli.main import main
@@ -44,6 +44,15 @@ def test_the_table_and_the_full_size_agree_with_scikit_learn(study):
     sizes = study.sizes(3).query("scheme == 'B' and region == 'slab'")
     assert sizes.iloc[-1][["area", "deviation"]].tolist() == pytest.approx([expected, 0])
     assert len(sizes) > 1 and sizes["negatives"].is_monotonic_increasing
+
+
+@pytest.mark.parametrize("sensitivity", [0.5, 0.915, 1])
+def test_the_headline_is_a_point_of_scikit_learns_roc_curve(study, sensitivity):
+    row = study.reduction(sensitivity, samples=100).set_index("scheme").loc["B"]
+    false, found, thresholds = roc_curve(study.hits, study.indices("B"), drop_intermediate=False)
+    first = np.argmax(found >= sensitivity)
+    assert (row["removed"], row["threshold"]) == pytest.approx((1 - false[first], thresholds[first]))
+    assert row["low"] <= row["removed"] <= row["high"]
 
 
 def test_the_search_counts_as_the_evaluation_does(dataset, study):
@@ -91,7 +100,19 @@ def test_the_command_writes_every_table_and_figure(tiny_cohort, tmp_path, capsys
     changes = json.dumps({"source": "slices", "candidates": 4})
     command = ["study", str(tiny_cohort), "--out", str(tmp_path), "--recipe", "default", "--settings", changes]
     assert main([*command, "--bootstrap", "100", "--sigmas", "2", "3", "4"]) == 0
-    assert {path.stem for path in tmp_path.glob("*.png")} == {"sigmas", "sizes", "roc", "froc"}
+    assert {path.stem for path in tmp_path.glob("*.png")} == {
+        "sigmas",
+        "sizes",
+        "roc",
+        "froc",
+        "reduction",
+        "before_after",
+    }
     assert len(pd.read_csv(tmp_path / "sigmas.csv")) == 3
     assert "Scheme A" in json.loads((tmp_path / "comparison.json").read_text())["jafroc"]["values"]
+    before, after = (
+        json.loads((tmp_path / "study.json").read_text())["stage_one"],
+        pd.read_csv(tmp_path / "reduction.csv"),
+    )
+    assert after["fps"].tolist() == pytest.approx((before["fps"] * (1 - after["removed"])).tolist())
     assert "partial area" in capsys.readouterr().out
