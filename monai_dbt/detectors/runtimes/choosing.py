@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,6 +53,10 @@ class ChosenRuntime(Runtime):
             raise unknown_name("runtime", name, RUNTIMES)
         if name == "openvino" and (device.type != "cpu" or identity is None):
             raise InputError("OpenVINO runs only the library's dense networks, on the CPU. Choose another runtime.")
+        if device.type == "cpu" and not find_spec("openvino"):
+            if name == "openvino":
+                raise InputError("OpenVINO is not installed. Install it, or choose another runtime.")
+            identity = None
         self._build, self._identity, self._device, self._name = build, identity, device, name
         self._streams: Streams | None = None
         self._pixels, self.quantised = 0, False
