@@ -1,6 +1,7 @@
 """Runs the Python in the README, the manual and the tutorials."""
 
 import re
+import runpy
 import shutil
 
 import pytest
@@ -28,9 +29,11 @@ def tutorial_folder(tmp_path_factory):
 @pytest.mark.notebook
 @pytest.mark.parametrize("path", sorted(ROOT.glob("tutorials/*.ipynb")), ids=lambda path: path.stem)
 def test_notebooks_run_and_draw(path, tutorial_folder):
-    import nbclient
-    import nbformat
-
-    notebook = nbclient.execute(nbformat.read(path, 4), cwd=str(tutorial_folder), timeout=900)
-    nbformat.write(notebook, tutorial_folder / path.name)
+    notebook = runpy.run_path(str(ROOT / "docs" / "tutorials.py"))["run"](path, tutorial_folder)
     assert any("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("tutorials/*.ipynb")), ids=lambda path: path.stem)
+def test_a_stored_notebook_has_its_pictures_and_no_path_of_a_machine(path):
+    text = path.read_text(encoding="utf-8")
+    assert '"image/png"' in text and not re.search(r"[ '\"(]/(home|root|tmp|work|Users)/", text)

@@ -1,4 +1,4 @@
-"""Runs the examples in the docstrings, in a folder that holds ``cohort``, ``model`` and ``results``."""
+"""Runs the docstrings' examples beside the folders ``cohort``, ``model``, ``results`` and ``featureless``."""
 
 import doctest
 import importlib
@@ -25,5 +25,7 @@ def test_examples_run(name, request, tmp_path, monkeypatch):
         run = request.getfixturevalue("tiny_run")
         shutil.copytree(run / "models", tmp_path / "model" / "models")
         shutil.copytree(run / "eval", tmp_path / "results")
+    if '"featureless"' in text:
+        shutil.copytree(request.getfixturevalue("tiny_featureless") / "models", tmp_path / "featureless" / "models")
     monkeypatch.chdir(tmp_path)
     assert doctest.testmod(module, optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE).failed == 0

@@ -1,0 +1,47 @@
+"""The tutorials in the manual.
+
+As a hook of MkDocs, this adds a page for each notebook, with the pictures that are stored in it. As a script, it runs
+notebooks and stores their output: ``python docs/tutorials.py tutorials/*.ipynb``.
+"""
+
+import sys
+from pathlib import Path
+
+import nbformat
+
+NOTEBOOKS = Path(__file__).parents[1] / "tutorials"
+
+
+def on_files(files, config):
+    from mkdocs.structure.files import File
+    from nbconvert import MarkdownExporter
+
+    exporter = MarkdownExporter()
+    exporter.display_data_priority = ["image/png", "text/markdown", "text/plain"]
+    for path in sorted(NOTEBOOKS.glob("*.ipynb")):
+        page, resources = exporter.from_notebook_node(nbformat.read(path, 4), {"output_files_dir": path.stem})
+        files.append(File.generated(config, f"tutorials/{path.stem}.md", content=page))
+        for name, picture in resources["outputs"].items():
+            files.append(File.generated(config, f"tutorials/{name}", content=picture))
+    return files
+
+
+def run(path, folder):
+    """Run a notebook in a folder, and return it without logs, progress bars and that folder's path."""
+    import nbclient
+
+    notebook = nbclient.execute(nbformat.read(path, 4), cwd=str(folder), timeout=1800, record_timing=False)
+    notebook.metadata.language_info = {"name": "python"}
+    notebook.metadata.pop("widgets", None)
+    for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+        cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+        for output in (output for output in cell.outputs if "text" in output):
+            lines = output.text.replace(f"{folder}/", "").splitlines(keepends=True)
+            output.text = "".join(line for line in lines if " - INFO - " not in line and "\r" not in line)
+        cell.outputs = [output for output in cell.outputs if output.get("text", "-").strip()]
+    return notebook
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        nbformat.write(run(name, NOTEBOOKS), name)
