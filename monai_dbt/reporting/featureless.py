@@ -14,6 +14,7 @@ from monai_dbt.reporting.curves import COLOURS
 
 _NEGATIVES = {"A": "False candidates", "B": "Normal regions"}
 _KINDS = {Kind.MASS: "Mass", Kind.FALSE: "False candidate", Kind.NORMAL: "Normal tissue"}
+_BOXES = (("white", ":"), (COLOURS[6], "-"), (COLOURS[1], "-"))  # Of a lesion, a hit and a false mark.
 _PER_ROW = 7
 
 
@@ -103,13 +104,12 @@ def before_after_figure(image: np.ndarray, lesions: pd.DataFrame, marks: pd.Data
     ):
         axes.imshow(image, "gray", vmin=0, vmax=1, extent=(0, image.shape[1], image.shape[0], 0))
         groups = {"Lesion": lesions, "Hit": shown[shown["hit"]], "False mark": shown[~shown["hit"]]}
-        styles = [{"color": "white", "linestyle": ":"}, {"color": COLOURS[6]}, {"color": COLOURS[1]}]
-        for boxes, style in zip(groups.values(), styles, strict=True):
+        for boxes, (colour, line) in zip(groups.values(), _BOXES, strict=True):
             for x, y, width, height in boxes[["x", "y", "width", "height"]].to_numpy():
-                axes.add_patch(Rectangle((x, y), width, height, fill=False, **style))
+                axes.add_patch(Rectangle((x, y), width, height, fill=False, color=colour, linestyle=line))
         axes.set_title(f"{title} stage 2: {len(groups['False mark'])} false", size=10)
         axes.set_axis_off()
-    keys = [Rectangle((0, 0), 1, 1, fill=False, **style) for style in styles]
+    keys = [Rectangle((0, 0), 1, 1, fill=False, color=colour, linestyle=line) for colour, line in _BOXES]
     figure.legend(keys, list(groups), loc="outside lower center", ncols=3, facecolor="0.15", labelcolor="white")
     return figure
 
