@@ -1,43 +1,62 @@
-import importlib
-from dataclasses import replace
-from functools import partial
-from pathlib import Path
+import runpy
 
+import numpy as np
+import pandas as pd
 import pytest
+from PIL import Image, ImageColor
 
-from monai_dbt import io
-from monai_dbt.core.files import write_json
+from monai_dbt.core import Results
 from monai_dbt.engines import make_recipe
-from tests.runs import ROOT, SMALL_NETWORK
+from tests.runs import ROOT
+
+PATIENTS = 40
 
 
-@pytest.fixture
-def study(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    return importlib.import_module("accuracy_study")
+@pytest.fixture(scope="module")
+def study():
+    return runpy.run_path(str(ROOT / "benchmarks" / "accuracy_study.py"))
 
 
-def test_the_baseline_is_our_network_with_the_papers_training_and_merging(study):
-    (baseline,) = next(iter(study.recipes([study.Training(Path("data"))]).values()))
-    got = make_recipe("compact", **baseline.training.changes, **baseline.inference)
-    paper, compact = make_recipe("paper"), make_recipe("compact")
-    differing = {name for name, value in got if value != getattr(paper, name)}
+def recipe_of(study, row):
+    changes = study["overrides"](row, 10)
+    return make_recipe(changes.pop("recipe"), **{name.removeprefix("settings#"): v for name, v in changes.items()})
+
+
+def test_every_row_tests_a_claim_and_takes_the_same_fixed_steps(study):
+    assert {row for pairs in study["CLAIMS"].values() for pair in pairs for row in pair} == set(study["ROWS"])
+    recipes = [recipe_of(study, row) for row in study["ROWS"]]
+    assert {(each.max_epochs * each.epoch_length, each.patience) for each in recipes} == {(1500, None)}
+    assert len({each.model_dump_json() for each in recipes}) == len(recipes)
+
+
+def test_the_papers_way_has_the_papers_training(study):
+    ours, paper = recipe_of(study, "resnet_papers_way"), make_recipe("paper")
+    differing = {name for name, value in ours if value != getattr(paper, name)}
     length = {"warmup_steps", "epoch_length", "max_epochs", "val_interval", "patience"}
-    assert differing == {"name", "network", "preparation", *length}
-    assert got.network == compact.network
-    assert got.preparation == compact.preparation.model_copy(update={"context_mm": 0})
+    assert differing == {"name", "network", "preparation"} | length
+    assert ours.network.group_norm and ours.network.backbone.startswith("resnet")
 
 
-def test_a_row_takes_its_share_of_the_time_and_is_not_trained_twice(study, tiny_cohort, tmp_path, monkeypatch):
-    runs = importlib.import_module("timed_training")
-    monkeypatch.setattr(runs, "_config", partial(runs._config, weights="random"))
-    training = runs.Training(tiny_cohort, time=0.008, changes=SMALL_NETWORK | {"crop": 64, "pixel_mm": 1.0})
-    for each, seconds in [(replace(training, changes={}), 1.0), (training, 2.0)]:
-        write_json(each.folder(tmp_path).with_name("trial.json"), seconds)
-    assert runs.train(training, tmp_path)["steps"] == 6  # 0.008 of 1,500 steps, at half the speed
+def test_verdicts_overlap_and_picture_follow_the_marks(study, tmp_path):
+    names, box = [f"p{i}" for i in range(PATIENTS)], {"x": 10, "y": 10, "width": 20, "height": 20, "slice": 0}
+    Image.fromarray(np.arange(64 * 64).reshape(64, 64).astype(np.uint8)).save(tmp_path / "image.png")
+    pd.DataFrame({"case": names, "image": "image.png", "pixel_mm": 1}).to_csv(tmp_path / "cases.csv", index=False)
+    pd.DataFrame({"case": names, **box}).to_csv(tmp_path / "lesions.csv", index=False)
 
-    monkeypatch.setattr(runs, "_timed", None)
-    assert runs.train(training, tmp_path)["steps"] == 6
-    runs.predict(prediction := runs.Prediction(training), tmp_path)
-    scored = io.read_results(prediction.folder(tmp_path)).cases["case"]
-    assert set(scored) == set(io.read_dataset(tiny_cohort).split("test").cases["case"])
+    def runs(found, width):
+        marks = pd.DataFrame({"case": names[:found], **box, "width": width, "z": 0, "depth": 1, "score": 0.9})
+        return [Results(marks, pd.DataFrame({"case": names, "status": "ok", "slices": 1}))] * 3
+
+    results = {"fcos": runs(20, 10), "fcos_cafpn_no_positions": runs(4, 10), "fcos_cafpn": runs(36, 20)}
+    results["fcos_cafpn_bdpm"] = runs(37, 20)
+    study["report"](tmp_path, results, ["ca-fpn", "bdpm"], tmp_path / "out", rule="centre", fps=(1,), bootstrap=300)
+    rows = [line.split(" | ") for line in (tmp_path / "out" / "claims.md").read_text().splitlines()[2:]]
+    assert [(row[3][:4], row[5], row[6][:5]) for row in rows] == [
+        ("-0.4", "does not hold", "+0.00"),
+        ("+0.4", "holds", "+0.50"),
+        ("+0.0", "undecided", "+0.00"),
+    ]
+    sheet = Image.open(tmp_path / "out" / "side-by-side.png")
+    colours = {colour for _, colour in sheet.getcolors(2**20)}
+    assert sheet.size == (4 * 480, 480)
+    assert {ImageColor.getrgb(study[name]) for name in ("LESION_COLOUR", "HIT_COLOUR")} <= colours
