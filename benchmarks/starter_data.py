@@ -15,18 +15,18 @@ from monai_dbt.core.files import atomic_path
 from monai_dbt.data.simulation.settings import COHORT_PRESETS
 
 FILM_SIZE, FILM_PIXEL_MM = (480, 800), 0.3125  # Films state no pixel size. This takes each as 150 x 250 mm.
-HELD_OUT_EVERY = 10  # One patient in so many is not trained on, and sets the threshold.
+HELD_OUT_EVERY = 20  # One patient in so many is not trained on.
 PLAIN_EVERY = 2  # One training film in so many is also used as it is.
 SCALES = (0.5, 1.1)  # A restyled film's size is changed by such a factor, since DBT shows smaller masses than film.
-VOLUMES = {"cases": 100, "seed": 100, "settings": replace(COHORT_PRESETS["default"], split_shares=(1, 0, 0))}
-VOLUME_REPEATS = 8  # Lesions take turns in training, so each volume is listed this often to get its share.
+VOLUMES = {"cases": 100, "seed": 100, "settings": replace(COHORT_PRESETS["default"], split_shares=(0.84, 0.16, 0))}
+VOLUME_REPEATS = 10  # Lesions take turns in training, so each volume is listed this often to get its share.
 
 BAND_SIGMAS = (1.5, 5, 16, 50)  # pixels
 BAND_POWERS = np.array([1.9, 1.8, 1.1, 0])  # Each band's gain is a random number to this power.
 
 
 def training_set(films: Path, out: Path) -> Path:
-    """Write the dataset into ``out``, unless it is there. Its ``val`` split holds restyled films of other patients."""
+    """Write the dataset into ``out``, unless it is there. Its val split is simulated, and its test split film."""
     if (out / "cases.csv").exists():
         return out
     source, cases, lesions = io.read_dataset(films), [], []
@@ -36,7 +36,7 @@ def training_set(films: Path, out: Path) -> Path:
         film = np.asarray(Image.fromarray(stored).resize(FILM_SIZE, Image.Resampling.LANCZOS)).clip(0, 1)
         boxes = source.lesions[source.lesions["case"] == case.id].copy()
         boxes[["x", "y", "width", "height"]] *= np.tile(np.divide(FILM_SIZE, stored.shape[::-1]), 2)
-        split = "val" if case.patient in held_out else "train"
+        split = "test" if case.patient in held_out else "train"
         versions = {"restyled": (like_dbt(film, rng), rng.uniform(*SCALES))}
         if split == "train" and number % PLAIN_EVERY == 0:
             versions["plain"] = (film, 1.0)
@@ -49,19 +49,16 @@ def training_set(films: Path, out: Path) -> Path:
             lesions.append(boxes.assign(case=name))
 
     volumes = data.simulate_cohort(out / "simulated", **VOLUMES)
-    for turn in range(VOLUME_REPEATS):
-        for tables, table in (
-            (cases, volumes.cases[["case", "image", "patient", "split"]]),
-            (lesions, volumes.lesions),
-        ):
-            tables.append(table.assign(case=table["case"] + f"-{turn}"))
+    for turn, part in enumerate([volumes.split("val"), *[volumes.split("train")] * VOLUME_REPEATS]):
+        cases.append(part.cases[["image", "patient", "split"]].assign(case=part.cases["case"] + f"-{turn}"))
+        lesions.append(part.lesions.assign(case=part.lesions["case"] + f"-{turn}"))
     boxes = pd.concat(lesions, ignore_index=True)[["case", "x", "y", "width", "height", "slice", "depth", "ignore"]]
     io.write_dataset(Dataset(pd.concat(cases, ignore_index=True), boxes), out)
     return out
 
 
 def like_dbt(film: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A film in 0..1 with the look of a DBT slice, drawn at random: flat, sharp, with dark fat, bright skin and metal."""
+    """A film in 0..1 with a random look of a DBT slice: flat and sharp, with dark fat, bright skin and metal."""
     breast = _breast(film)
     inside, depth = breast.astype(np.float32), ndimage.distance_transform_edt(breast)
 

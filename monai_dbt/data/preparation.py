@@ -32,7 +32,8 @@ class Preparation(Settings):
 
     size: tuple[_Side, _Side] = (1000, 500)  #: the most rows and columns of the canvas
     pixel_mm: float | None = Field(None, gt=0)  #: of the canvas; None scales each breast to fill ``size``
-    context_mm: float = Field(0.0, ge=0)  #: from a slice to the two stacked with it; 0 takes its neighbours
+    #: from a slice to the two stacked with it; 0 takes its neighbours, and None the slice itself
+    context_mm: float | None = Field(0.0, ge=0)
     robust: bool = True  #: keep metal, implants and paddles out of the window, the outline and the statistics
 
 

@@ -28,8 +28,9 @@ VISIBLE = 0.6  # neither target nor background up to this share, and beyond it a
 class SliceDataset(torch.utils.data.Dataset):
     """An endless, seeded series of samples. Sample ``i`` depends on ``seed`` and ``i`` alone, augmentation included.
 
-    A sample has ``image`` (3, rows, columns) in 0..1, ``boxes`` (N, 4), ``labels`` (N,) and ``tissue``. Lesions take
-    turns in shuffled rounds. A lesion of unknown depth is taken to be as deep as it is wide.
+    A sample has ``image`` (3, rows, columns) in 0..1, ``boxes`` (N, 4), ``labels`` (N,), ``tissue``, and the middle
+    channel again as ``whole_slice``, which no crop changes. Lesions take turns in shuffled rounds. A lesion of unknown
+    depth is taken to be as deep as it is wide.
 
     Args:
         negatives: the share of samples drawn instead from any slice of any case: normal cases, and the lesion-free
@@ -40,7 +41,7 @@ class SliceDataset(torch.utils.data.Dataset):
         >>> from monai_dbt import data, io
         >>> samples = SliceDataset(io.read_dataset("cohort"), VolumeCache("cache", data.Preparation(pixel_mm=1.0)))
         >>> sorted(samples[0])
-        ['boxes', 'image', 'labels', 'tissue']
+        ['boxes', 'image', 'labels', 'tissue', 'whole_slice']
     """
 
     def __init__(
@@ -105,7 +106,9 @@ class SliceDataset(torch.utils.data.Dataset):
         )
         labels = np.pad(labels, (0, len(boxes) - len(labels)), constant_values=PADDING)
         shown = box_areas(boxes) > 0
-        return {"image": volume.stacks(centre), "boxes": boxes[shown], "labels": labels[shown], "tissue": volume.tissue}
+        image = volume.stacks(centre)
+        whole = {"tissue": volume.tissue, "whole_slice": image[1]}
+        return {"image": image, "boxes": boxes[shown], "labels": labels[shown], **whole}
 
     def _extents(self, volume: PreparedVolume, lesions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The central slice in the prepared volume, and the depth in slices."""

@@ -21,6 +21,7 @@ FORMAT_VERSION = 2  # Version 1 knew no robust preparation, recorded transforms 
 MAX_DESCRIPTION_BYTES = 16 * 2**20
 MODEL_FILES = ("model.json", "model.pt")
 MAX_UNPACKED_BYTES = 2 * 2**30
+STARTER = "starter"  # The model that ships.
 HUB_PREFIX = "hf:"  # Without it a mistyped path could be sent to the hub as a name.
 
 
@@ -59,18 +60,29 @@ def read_tensors(folder: PathLike) -> dict[str, torch.Tensor]:
 
 
 def models_folder(model: PathLike, scratch: Path) -> Path:
-    """The folder that holds ``model.json``. The files of a zip are unpacked below ``scratch``."""
+    """The folder that holds ``model.json``. The files of a zip are unpacked below ``scratch``.
+
+    ``starter`` names the model that ships, unless the working directory holds a model of that name.
+    """
     if str(model).startswith(HUB_PREFIX):
         return _download(str(model).removeprefix(HUB_PREFIX).lstrip("/"))
     path = Path(model)
     for folder in (path / "models", path, *([path.parent] if path.name in MODEL_FILES else [])):
         if (folder / "model.json").is_file():
             return folder
+    if str(model) == STARTER:
+        return starter_folder() / "models"
     if path.is_file():
         return _unpack(path, Path(tempfile.mkdtemp(prefix=f"{path.name[:50]}-", dir=scratch)))
     if not path.exists():
         raise InputError(f"The model {path} does not exist. For one on Hugging Face, write hf://OWNER/NAME.")
     raise InputError(f"{path} holds no trained model (models/model.json). Train first, or let the run finish.")
+
+
+def starter_folder() -> Path:
+    """The starter's bundle: inside the installed package, or beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    return (package if (package / "bundles").is_dir() else package.parent) / "bundles" / STARTER
 
 
 def _unpack(path: Path, folder: Path) -> Path:

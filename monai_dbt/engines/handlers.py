@@ -105,12 +105,19 @@ class ModelSelection:
 
     With ``patience`` it keeps the weights of the best validation (the later of equals), stops after that many
     validations without a gain, and puts the kept weights into the network at the end. Patience starts to count at
-    the first score above zero. Without it the last epoch is kept, and validation selects nothing.
+    the first score above zero, and after ``least_steps``. Without it the last epoch is kept, and validation selects
+    nothing.
     """
 
     def __init__(
-        self, network: torch.nn.Module, evaluator: VolumeEvaluator, interval: int = 1, patience: int | None = None
+        self,
+        network: torch.nn.Module,
+        evaluator: VolumeEvaluator,
+        interval: int = 1,
+        patience: int | None = None,
+        least_steps: float = 0,
     ):
+        self.least_steps = least_steps
         self.network, self.evaluator, self.interval, self.patience = network, evaluator, interval, patience
         self.kept: dict[str, Any] = {"epoch": 0, "score": 0.0, "threshold": None, "weights": None, "waited": 0}
 
@@ -132,7 +139,8 @@ class ModelSelection:
             self.evaluator.run(epoch)
             score = self.evaluator.state.metrics["mean_sensitivity"]
             logger.info(f"Epoch {epoch}: mean sensitivity {score:.3f} on the validation cases.")
-            kept["waited"] = 0 if score > kept["score"] or kept["score"] == 0 else kept["waited"] + 1
+            counts = kept["score"] > 0 and engine.state.iteration > self.least_steps
+            kept["waited"] = kept["waited"] + 1 if counts and score <= kept["score"] else 0
             if self.patience is None or score >= kept["score"]:
                 kept.update(epoch=epoch, score=score, threshold=self.evaluator.threshold, weights=self._weights())
             if self.patience is not None and kept["waited"] >= self.patience:

@@ -32,6 +32,7 @@ class DetectionTrainer(SupervisedTrainer):
     ``state.output["pred"]`` holds the named terms and ``state.output["loss"]`` their sum. A loss that is not finite
     stops the run. Random state is set anew each epoch, so a resumed run repeats an unbroken one. Under ``torchrun``
     the network is data-parallel. ``compile`` uses ``torch.compile``; by default only a long run on CUDA does.
+    ``bfloat16`` uses mixed precision on a CPU too, if it has the instructions.
 
     Example:
         >>> from monai_dbt import data, networks
@@ -56,6 +57,7 @@ class DetectionTrainer(SupervisedTrainer):
         amp: bool = True,
         seed: int = 0,
         compile: bool | None = None,
+        bfloat16: bool = False,
     ):
         device = torch.device(device)
         if compile not in (None, True, False):
@@ -63,11 +65,12 @@ class DetectionTrainer(SupervisedTrainer):
         if compile is None:
             compile = device.type == "cuda" and max_epochs * len(train_data_loader) >= WORTH_COMPILING
         precision = reduced_precision(device) if amp else None
+        on_cpu = reduced_precision(device, bfloat16) if amp and device.type == "cpu" else None
         super().__init__(
             device,
             max_epochs,
             train_data_loader,
-            _data_parallel(_Objective(network), device),
+            _data_parallel(_Objective(network, on_cpu), device),
             optimizer,
             loss_function=lambda terms, _: torch.stack(list(terms.values())).sum(),
             non_blocking=True,
@@ -160,14 +163,18 @@ def try_network(network: torch.nn.Module, transform: Callable[[dict[str, Any]], 
 
 
 class _Objective(torch.nn.Module):
-    """Makes the loss a ``forward``, which is what inferers and data-parallel wrappers call."""
+    """Makes the loss a ``forward``, which is what inferers and data-parallel wrappers call.
 
-    def __init__(self, network: Any):
+    It also applies a CPU's reduced precision, because MONAI's trainer does so only for CUDA.
+    """
+
+    def __init__(self, network: Any, on_cpu: torch.dtype | None = None):
         super().__init__()
-        self.network = network
+        self.network, self.on_cpu = network, on_cpu
 
     def forward(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        terms = self.network.loss(batch)
+        with torch.autocast("cpu", self.on_cpu, enabled=self.on_cpu is not None):
+            terms = self.network.loss(batch)
         return {"loss": terms} if isinstance(terms, Tensor) else dict(terms)
 
 

@@ -136,7 +136,7 @@ def pinned_weights(name: str) -> Path:
     return Path(file)
 
 
-def _create(name: str, weights: str, **options: bool) -> Any:
+def _create(name: str, weights: str, **options: Any) -> Any:
     if ":" in name or not timm.is_model(name):  # A prefix such as hf-hub: would let a model file start a download.
         raise InputError(f"timm has no model {name!r}; timm.list_pretrained() gives the names.")
     if weights not in ("imagenet", "random") and not Path(weights).is_file():

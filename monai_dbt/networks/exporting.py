@@ -1,5 +1,6 @@
 """Writes a network for other runtimes."""
 
+import copy
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import torch
 
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.files import PathLike, atomic_path
+from monai_dbt.networks.adapters import merge_adapters
 from monai_dbt.networks.dense import DenseDetector, DetectionNetwork
 
 
@@ -29,7 +31,8 @@ def export_network(network: DetectionNetwork, path: PathLike) -> None:
         raise InputError("RetinaNet and the R-CNNs cannot be exported; the other architectures can.")
     rows, columns = (32 * torch.export.Dim(name, min=2, max=128) for name in ("rows", "columns"))
     shapes = [{0: torch.export.Dim("batch", max=1024), 2: rows, 3: columns}]
-    program = torch.export.export(network.cpu().eval(), (torch.zeros(2, 3, 96, 128),), dynamic_shapes=shapes)
+    merge_adapters(merged := copy.deepcopy(network).cpu().eval())
+    program = torch.export.export(merged, (torch.zeros(2, 3, 96, 128),), dynamic_shapes=shapes)
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # These name folders of this machine.
     with atomic_path(path) as partial:

@@ -17,7 +17,7 @@ from monai_dbt.networks.necks import CAFPN, FeaturePyramid
 from monai_dbt.networks.spec import NetworkSpec
 
 Part = nn.Module | Callable[..., nn.Module]
-_BASELINES = {"retinanet": RetinaNet, "faster_rcnn": FasterRCNN, "cascade_rcnn": CascadeRCNN}
+_BASELINES: dict[str, Any] = {"retinanet": RetinaNet, "faster_rcnn": FasterRCNN, "cascade_rcnn": CascadeRCNN}
 
 
 def build_network(

@@ -27,6 +27,7 @@ class Inference(Settings):
     peak_share: float = Field(0.6, gt=0, lt=1)  #: see ``fuse_in_depth``
     separate_peaks: bool = True  #: two masses above one another get a mark each; the paper merges them
     min_score: float = Field(0.05, gt=0, lt=1)
+    bfloat16: bool = False  #: compute in bfloat16 on a CPU that has it, which is faster and moves scores slightly
 
 
 def merge_candidates(

@@ -61,9 +61,12 @@ def pad_canvas(images: Tensor, value: float, size: tuple[int, int] | None = None
     return F.pad(images, (0, columns - images.shape[-1], 0, rows - images.shape[-2]), value=value)
 
 
-def stack_gap(context_mm: float, slice_mm: float) -> int:
-    """How many slices apart the channels of a stack are: the nearest to ``context_mm``, and at least one."""
-    return max(round(context_mm / slice_mm), 1)
+def stack_gap(context_mm: float | None, slice_mm: float) -> int:
+    """How many slices apart the channels of a stack are: the nearest to ``context_mm``, and at least one.
+
+    None gives 0, which puts the same slice into all three.
+    """
+    return 0 if context_mm is None else max(round(context_mm / slice_mm), 1)
 
 
 def stack_indices(centres: int | np.ndarray, count: int, gap: int = 1) -> np.ndarray:

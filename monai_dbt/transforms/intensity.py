@@ -99,14 +99,20 @@ class DensityMap(Transform):
     def __init__(self, gamma: float = 0.6, sigma: float = 8.0):
         self.gamma, self.sigma = gamma, sigma
 
-    def __call__(self, image: NdarrayOrTensor) -> MetaTensor:
+    def __call__(self, image: NdarrayOrTensor, whole: NdarrayOrTensor | None = None) -> MetaTensor:
+        """The map of a stack. For a crop, ``whole`` is the ``(Y, X)`` slice around it, which sets 0 and 1."""
         stack = as_image(image)
         if stack.ndim != 3:
             raise InputError(f"A density map is made from a stack, not a volume {tuple(stack.shape)}. Stack it first.")
         middle = slices_of(stack)[len(stack) // 2].cpu().numpy()
-        blurred = ndimage.gaussian_filter(middle.clip(0) ** (1 / self.gamma), self.sigma, truncate=3)
-        blurred -= blurred.min()
-        return like(blurred[None] / max(blurred.max(), 1e-6), stack)
+        blurred = scale = self._blurred(middle, 1)
+        if whole is not None and whole.shape != middle.shape:
+            scale = self._blurred(np.asarray(whole), max(int(self.sigma // 2), 1))
+        return like(((blurred[None] - scale.min()) / max(np.ptp(scale), 1e-6)).clip(0, 1), stack)
+
+    def _blurred(self, image: np.ndarray, step: int) -> np.ndarray:
+        """Of every ``step``-th row and column."""
+        return ndimage.gaussian_filter(image[::step, ::step].clip(0) ** (1 / self.gamma), self.sigma / step, truncate=3)
 
 
 class ApplyWindowd(MapTransform):
@@ -157,7 +163,7 @@ class NormaliseBreastd(MapTransform):
 class _Deriving(MapTransform):
     """Leaves the images as they are, and adds what ``transform`` makes of each under a new key."""
 
-    def __init__(self, transform: Transform, keys: KeysCollection, new_keys: KeysCollection, allow_missing_keys: bool):
+    def __init__(self, transform: Any, keys: KeysCollection, new_keys: KeysCollection, allow_missing_keys: bool):
         super().__init__(keys, allow_missing_keys)
         self.transform, self.new_keys = transform, ensure_tuple_rep(new_keys, len(self.keys))
         if len(set(self.new_keys)) < len(self.keys):
@@ -188,6 +194,8 @@ class SegmentBreastd(_Deriving):
 class DensityMapd(_Deriving):
     """Add ``DensityMap`` of each key under ``density_key``. It belongs before normalisation.
 
+    A crop is scaled by the slice under ``whole_slice``, where ``SliceDataset`` puts it, so fat alone stays dark.
+
     Example:
         >>> DensityMapd()({"image": np.ones((3, 40, 30))})["density"].shape
         torch.Size([1, 40, 30])
@@ -202,3 +210,7 @@ class DensityMapd(_Deriving):
         allow_missing_keys: bool = False,
     ):
         super().__init__(DensityMap(gamma, sigma), keys, density_key, allow_missing_keys)
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        pairs, whole = self.key_iterator(data, self.new_keys), data.get("whole_slice")
+        return {**data, **{new: self.transform(data[key], whole) for key, new in pairs}}

@@ -40,3 +40,12 @@ def test_normalisation_looks_only_inside_the_breast():
 def test_pure_air_gives_finite_values():
     air = torch.zeros(3, 20, 20)
     assert not transforms.NormaliseBreast()(air).any() and not transforms.DensityMap()(air).any()
+
+
+def test_the_density_of_a_crop_is_scaled_by_its_whole_slice():
+    whole = np.full((256, 256), 0.2, np.float32) + np.linspace(0, 0.02, 256, dtype=np.float32)
+    whole[:, :64], whole[160:, 160:] = 0, 0.9
+    exact = transforms.DensityMap()(whole[None])
+    fat = {"image": whole[None, 16:80, 112:176], "whole_slice": whole}
+    np.testing.assert_allclose(transforms.DensityMapd()(fat)["density"], exact[:, 16:80, 112:176], atol=0.01)
+    assert transforms.DensityMapd()(fat)["density"].max() < 0.15

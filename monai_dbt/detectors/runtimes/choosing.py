@@ -38,6 +38,7 @@ class ChosenRuntime(Runtime):
         name: one of ``RUNTIMES``. Any but ``auto`` is used at once.
         limits: compute the backbone in 8 bits, if OpenVINO is allowed and can; ``quantised`` tells.
         light: the network gains nothing from OpenVINO in float32, so ``auto`` does not convert it.
+        bfloat16: see ``TorchRuntime``.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class ChosenRuntime(Runtime):
         name: str = "auto",
         limits: Mapping[str, float] | None = None,
         light: bool = False,
+        bfloat16: bool = False,
     ):
         if name not in RUNTIMES:
             raise unknown_name("runtime", name, RUNTIMES)
@@ -59,7 +61,7 @@ class ChosenRuntime(Runtime):
             identity = None
         self._build, self._identity, self._device, self._name = build, identity, device, name
         self._streams: Streams | None = None
-        self._pixels, self.quantised = 0, False
+        self._pixels, self.quantised, self._bfloat16 = 0, False, bfloat16
         self._settled = name != "auto" or identity is None or (light and device.type == "cpu")
         if device.type == "cpu" and identity is not None and name in ("auto", "openvino"):
             self._streams = self._converted(limits, create=name == "openvino" or bool(limits))
@@ -91,7 +93,8 @@ class ChosenRuntime(Runtime):
 
     @cached_property
     def _eager(self) -> TorchRuntime:
-        return TorchRuntime(self._build().to(self.device, memory_format=torch.channels_last))  # type: ignore[call-overload]
+        network = self._build().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return TorchRuntime(network, self._bfloat16)
 
     def _converted(self, limits: Mapping[str, float] | None, create: bool) -> "Streams | None":
         kept = KeptModel([self._identity, limits or None])

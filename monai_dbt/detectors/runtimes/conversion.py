@@ -12,11 +12,12 @@ from monai_dbt.detectors.runtimes.library import frontends, openvino
 from monai_dbt.detectors.runtimes.quantising import quantise
 from monai_dbt.detectors.runtimes.streams import compile_for_cpu
 from monai_dbt.detectors.runtimes.winograd import use_winograd
+from monai_dbt.networks.adapters import merge_adapters
 from monai_dbt.networks.dense import DetectionNetwork
 
 
 def convert(network: DetectionNetwork, limits: Mapping[str, float] | None = None) -> openvino.Model:
-    """Normalisation is folded into the weights, and wide 3 x 3 convolutions become Winograd's.
+    """Normalisation and adapters are folded into the weights, and wide 3 x 3 convolutions become Winograd's.
 
     With ``limits``, from ``measure_limits``, the backbone computes in 8 bits. Raises if the network's steps depend on
     its input, or if the result differs from the network on an image of another size than the one that was traced.
@@ -26,6 +27,7 @@ def convert(network: DetectionNetwork, limits: Mapping[str, float] | None = None
     from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder
 
     rewritten = copy.deepcopy(network).eval().to(memory_format=torch.contiguous_format)
+    merge_adapters(rewritten)
     quantise(rewritten.backbone, limits or {})
     probe = torch.randn(1, 3, 160, 64, generator=torch.Generator().manual_seed(0))
     with torch.no_grad(), warnings.catch_warnings(record=True) as doubts:

@@ -40,10 +40,10 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     return device
 
 
-def reduced_precision(device: torch.device) -> torch.dtype | None:
-    """The type for mixed precision on a device; None on the CPU."""
+def reduced_precision(device: torch.device, on_cpu: bool = False) -> torch.dtype | None:
+    """The type for mixed precision on a device. A CPU has one only with ``on_cpu`` and instructions for bfloat16."""
     if device.type != "cuda":
-        return None
+        return torch.bfloat16 if on_cpu and torch.cpu._is_avx512_bf16_supported() else None
     return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
 
 
@@ -69,10 +69,13 @@ class Runtime(ABC):
 
 
 class TorchRuntime(Runtime):
-    """Runs on the network's own device. Batches are sized to the free memory, and halved whenever it runs out."""
+    """Runs on the network's own device. Batches are sized to the free memory, and halved whenever it runs out.
 
-    def __init__(self, network: torch.nn.Module):
-        self._network = network
+    CUDA always computes in reduced precision. With ``bfloat16``, so does a CPU that can.
+    """
+
+    def __init__(self, network: torch.nn.Module, bfloat16: bool = False):
+        self._network, self._bfloat16 = network, bfloat16
         self._compiled: Callable[[Tensor], Tensor] | None = None
         self._most_pixels = math.inf
 
@@ -112,7 +115,7 @@ class TorchRuntime(Runtime):
         return int(pixels)
 
     def _best(self, images: Tensor) -> Tensor:
-        precision = reduced_precision(images.device)
+        precision = reduced_precision(images.device, self._bfloat16)
         with torch.inference_mode(), torch.autocast(images.device.type, precision, enabled=precision is not None):
             return best_candidates(self._forward(images.contiguous(memory_format=torch.channels_last)))
 

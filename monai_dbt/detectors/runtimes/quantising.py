@@ -43,6 +43,8 @@ def measure_limits(backbone: nn.Module, images: Iterable[Tensor]) -> dict[str, f
         with torch.inference_mode():
             for image in images:
                 backbone(image)
+                if all(each[0][0] < 0 for each in ranges.values()):  # No layer can qualify any more.
+                    break
     finally:
         for hook in hooks:
             hook.remove()
@@ -72,10 +74,10 @@ def _rounded(weights: Tensor) -> Tensor:
 
 
 def _convolutions(backbone: nn.Module) -> dict[str, nn.Conv2d]:
-    """The plain ones, but for the first, which sees the image."""
+    """The plain ones, but for the first, which sees the image, and for adapters, which conversion merges."""
     plain = {name: layer for name, layer in backbone.named_modules() if type(layer) is nn.Conv2d}
     return {
         name: layer
         for name, layer in plain.items()
-        if layer.groups == 1 and layer.in_channels > 3 and layer.padding_mode == "zeros"
+        if layer.groups == 1 and layer.in_channels > 3 and layer.padding_mode == "zeros" and ".adapter." not in name
     }

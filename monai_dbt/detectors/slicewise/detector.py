@@ -60,7 +60,9 @@ class SlicewiseDetector(Detector):
         seen: Collection[str] = (),
     ):
         given = [networks] if isinstance(networks, torch.nn.Module) else networks
-        self.runtimes = [each if isinstance(each, Runtime) else TorchRuntime(each) for each in given]
+        self.runtimes = [
+            each if isinstance(each, Runtime) else TorchRuntime(each, inference.bfloat16) for each in given
+        ]
         self.preparation, self.inference, self.cache, self.fast = preparation, inference, cache, fast
         self.about = dict(about or {"model": type(self.networks[0]).__name__})
         self.transform, self.seen = transform, frozenset(seen)

@@ -45,6 +45,7 @@ class NetworkModel(Settings):
     preprocessing: list[dict[str, Any]] = _NORMALISE  #: the definitions of the transforms that each stack goes through
     network_def: dict[str, Any] | None = None  #: the definition of a network that has any part of the user's own
     code: dict[str, str] = Field(default_factory=dict)  #: the user's modules that those definitions need
+    trained_only: bool = False  #: ``model.pt`` leaves out what is frozen, which the pinned backbone supplies
     name: str | None = None
     seen: list[str] = Field(default_factory=list)  #: a checksum of each training image
 
@@ -80,7 +81,8 @@ def network_tensors(network: torch.nn.Module) -> dict[str, torch.Tensor]:
 
 def load_network(folder: Path, model: NetworkModel) -> Any:
     """The trained network, in evaluation mode. Every name and shape must match, and every value be finite."""
-    from monai_dbt.networks.factory import build_network  # A converted model spares the import of timm.
+    from monai_dbt.networks.backbones import PINNED  # A converted model spares the import of timm.
+    from monai_dbt.networks.factory import build_network
 
     tensors = read_tensors(folder)
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
@@ -88,7 +90,13 @@ def load_network(folder: Path, model: NetworkModel) -> Any:
     try:
         if model.network_def is not None:
             return build_own_network(model.network_def, model.code, tensors)
-        return _filled(build_network(model.network, weights="random"), tensors)
+        if not model.trained_only:
+            return _filled(build_network(model.network, weights="random"), tensors)
+        if model.network is None or model.network.backbone not in PINNED:  # No other download may start from a file.
+            raise InputError(f"{folder / 'model.json'} leaves out a backbone that this release has not pinned.")
+        network = build_network(model.network)
+        frozen = {name: each for name, each in network.named_parameters() if not each.requires_grad}
+        return _filled(network, frozen | tensors)
     except (RuntimeError, ImportError) as error:
         cause = " ".join(str(error).split())[:300]
         raise InputError(
@@ -147,7 +155,8 @@ def load_networks(
         spec = model.network if model.network_def is None else None
         identity = [each["sha256"], spec.model_dump()] if spec and spec.modules.dense else None
         light = spec is None or spec.channels < CHANNELS.start
-        runtimes.append(ChosenRuntime(partial(load_network, folder, model), identity, chosen, runtime, own, light))
+        build, bfloat16 = partial(load_network, folder, model), model.inference.bfloat16
+        runtimes.append(ChosenRuntime(build, identity, chosen, runtime, own, light, bfloat16))
     about: dict[str, Any] = {
         "model": " + ".join(dict.fromkeys(each.title() for each in models)),
         "checksums": [each["sha256"] for each in descriptions],

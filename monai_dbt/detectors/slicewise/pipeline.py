@@ -38,7 +38,8 @@ class SlicewiseInferer(Inferer):
 
     Args:
         inference: which slices the network sees, and whether they are flipped. The default sees each once.
-        context_mm: the distance from a slice to the two that are stacked with it. 0 takes its neighbours.
+        context_mm: the distance from a slice to the two that are stacked with it. 0 takes its neighbours, and
+            None the slice itself.
         transform: what is done to each stack, as a dictionary transform. None stands for ``NormaliseBreastd``, which
             leaves a volume that it has already normalised as it is.
 
@@ -52,7 +53,7 @@ class SlicewiseInferer(Inferer):
     def __init__(
         self,
         inference: Inference | Mapping[str, Any] | None = None,
-        context_mm: float = 0.0,
+        context_mm: float | None = 0.0,
         transform: SampleTransform | None = None,
     ):
         self.inference, self.context_mm, self.transform = Inference.checked(inference or {}), context_mm, transform
@@ -62,7 +63,7 @@ class SlicewiseInferer(Inferer):
             raise InputError(f"SlicewiseInferer takes one volume at a time, as (1, 1, Z, Y, X), not {inputs.shape}.")
         volume = self._prepared(as_image(inputs[0]))
         passes = plan.plan_passes(len(volume.image), plan.slice_step(volume, self.inference), self.inference.flips)
-        rows = plan.unflipped(TorchRuntime(network).run(volume, passes), passes, volume)
+        rows = plan.unflipped(TorchRuntime(network, self.inference.bfloat16).run(volume, passes), passes, volume)
         centres = np.broadcast_to(
             np.array([each.centre for each in passes], np.float32)[:, None, None], (*rows.shape[:2], 1)
         )

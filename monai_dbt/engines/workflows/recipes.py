@@ -1,5 +1,6 @@
 """Named sets of training settings."""
 
+import math
 from typing import Any, Literal
 
 from pydantic import Field
@@ -8,7 +9,7 @@ from monai_dbt.core.errors import unknown_name
 from monai_dbt.core.settings import Settings
 from monai_dbt.core.volume import WINDOW_RULE
 from monai_dbt.data.preparation import Preparation
-from monai_dbt.networks.spec import NetworkSpec
+from monai_dbt.networks.spec import DINOV2_SMALL, NetworkSpec
 from monai_dbt.transforms.candidates import Inference
 
 
@@ -56,6 +57,10 @@ class Recipe(Settings):
         """The part of ``model.json`` that says what the network is and how it is run."""
         return {"detector": "network", "window": WINDOW_RULE, **self.model_dump(mode="json", include=set(_PARTS))}
 
+    def least_steps(self) -> float:
+        """The steps before which patience does not count: a warm-up, or the whole of a cosine schedule."""
+        return math.inf if self.schedule == "cosine" else self.warmup_steps
+
     def steps(self, lesions: int) -> int:
         """The steps of one epoch."""
         return self.epoch_length or -(-lesions // self.batch_size)
@@ -82,8 +87,14 @@ _IMPROVED = {
     "clip_norm": 5.0,
     "backbone_rate": 0.3,
 }
+_STARTER = (
+    _IMPROVED
+    | {"backbone": DINOV2_SMALL, "adapter_rank": 16, "channels": 64, "tower_depth": 1}
+    | {"size": (896, 736), "pixel_mm": 0.35, "context_mm": None, "step_mm": 2.0, "bfloat16": True}
+    | {"crop": 224, "degrees": 180.0, "batch_size": 4, "clip_norm": 1.0, "patience": None}
+)
 RECIPES: dict[str, dict[str, Any]] = {
-    "paper": {"separate_peaks": False},
+    "paper": {"separate_peaks": False, "density_on_maps": True, "density_per_positive": True},
     "default": _IMPROVED
     | {"channels": 128, "tower_depth": 2, "size": (1280, 1024), "pixel_mm": 0.25, "crop": 384, "batch_size": 16}
     | {"learning_rate": 3e-4, "warmup_steps": 300, "epoch_length": 200, "max_epochs": 30}
@@ -93,15 +104,19 @@ RECIPES: dict[str, dict[str, Any]] = {
     | {"size": (768, 640), "pixel_mm": 0.4, "crop": 192, "batch_size": 4, "step_mm": 2.0}
     | {"learning_rate": 7e-4, "backbone_rate": 0.2, "warmup_steps": 60}
     | {"epoch_length": 150, "max_epochs": 10, "val_interval": 10, "patience": None},
+    "starter": _STARTER
+    | {"negatives": 0.6, "learning_rate": 8e-4, "backbone_rate": 0.6, "warmup_steps": 100}
+    | {"epoch_length": 100, "max_epochs": 18, "val_interval": 18},
 }
 _PARTS: dict[str, type[Settings]] = {"network": NetworkSpec, "preparation": Preparation, "inference": Inference}
 
 
-def make_recipe(name: str | None = None, demonstration: bool = False, **changes: Any) -> Recipe:
+def make_recipe(name: str | None = None, demonstration: bool = False, parent: Any = None, **changes: Any) -> Recipe:
     """A recipe with any of its values, or those of its three parts, changed.
 
     A change to None leaves the recipe's value; the text ``"none"`` sets it to None. Without a name the recipe is
-    ``default``, or ``compact`` for a ``demonstration``.
+    ``default``, or ``compact`` for a ``demonstration``. The network of ``parent``, a detector that training starts
+    from, takes the place of the recipe's.
 
     Example:
         >>> make_recipe("compact", architecture="fcos", max_epochs=2).network.architecture
@@ -110,7 +125,8 @@ def make_recipe(name: str | None = None, demonstration: bool = False, **changes:
     name = name or ("compact" if demonstration else "default")
     if name not in RECIPES:
         raise unknown_name("recipe", name, RECIPES)
-    values = RECIPES[name] | {k: None if v == "none" else v for k, v in changes.items() if v is not None}
+    inherited = dict(getattr(parent and parent.networks[0], "spec", {}))
+    values = RECIPES[name] | inherited | {k: None if v == "none" else v for k, v in changes.items() if v is not None}
     known = set(Recipe.model_fields).union(*(part.model_fields for part in _PARTS.values())) - {"name", *_PARTS}
     if stray := sorted(set(values) - known):
         raise unknown_name("setting", stray[0], known)

@@ -134,7 +134,7 @@ def training_network(
         if differing := sorted(shapes[0].items() ^ shapes[1].items()):
             raise InputError(
                 f"init_from holds another network than this run's: it is {parent.describe()['model']}, and they differ "
-                f"in {differing[0][0]}. Give the recipe, architecture and backbone that it was trained with."
+                f"in {differing[0][0]}. Leave out architecture, backbone and bins, or give the same overlay."
             )
         network.load_state_dict(given, strict=False)
     if loss is not None:

@@ -63,7 +63,7 @@ def test_cuda_batches_follow_the_free_memory(network, monkeypatch):
 
 def test_reduced_precision_keeps_float32_boxes(network, volume, monkeypatch):
     exact = TorchRuntime(network).run(volume, PASSES[:1])
-    monkeypatch.setattr(pytorch, "reduced_precision", lambda _: torch.bfloat16)
+    monkeypatch.setattr(pytorch, "reduced_precision", lambda *_: torch.bfloat16)
     reduced = TorchRuntime(network).run(volume, PASSES[:1])
     assert reduced.dtype == np.float32 and 0 < abs(reduced - exact)[..., 4].max() < 0.01
     np.testing.assert_allclose(np.sort(reduced[..., :4], 1), np.sort(exact[..., :4], 1), atol=0.5)

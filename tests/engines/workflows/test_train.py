@@ -88,6 +88,7 @@ def test_the_papers_recipe_trains_through_the_command(tiny_cohort, tmp_path):
 def test_init_from_starts_with_a_models_weights(train, tiny_run, tmp_path):
     train(init_from=tiny_run, learning_rate=1e-12, max_epochs=1, seed=5)
     torch.testing.assert_close(*(stored_network(run).head.classify.weight for run in (tiny_run, tmp_path / "out")))
+    assert make_recipe("paper", parent=load_detector(tiny_run)).network == stored_network(tiny_run).spec
     with pytest.raises(InputError, match="another network"):
         train(init_from=tiny_run, architecture="fcos")
 
@@ -155,19 +156,25 @@ def test_a_scored_case_that_fails_gives_the_status_1(tiny_cohort, tmp_path):
     assert sorted(pd.read_csv(out / "eval" / "cases.csv")["status"]) == ["failed", "ok"]
 
 
-def select(scores, patience):
+def select(scores, patience, least_steps=0):
     """The epochs run and the epoch kept, where the network's weight is its epoch."""
     network, engine = torch.nn.Linear(1, 1), Engine(lambda *_: None)
     engine.add_event_handler(Events.EPOCH_STARTED, lambda: network.weight.data.fill_(engine.state.epoch))
     evaluator = SimpleNamespace(dataset=[1], threshold=None, state=SimpleNamespace(metrics={}))
     evaluator.run = lambda epoch: evaluator.state.metrics.update(mean_sensitivity=scores[epoch - 1])
-    ModelSelection(network, evaluator, patience=patience).attach(engine)
+    ModelSelection(network, evaluator, patience=patience, least_steps=least_steps).attach(engine)
     return engine.run([0], len(scores)).epoch, network.weight.item()
 
 
 def test_selection_keeps_the_best_and_outlasts_opening_zeros():
     assert select([0, 0, 0, 0, 0.5, 0.7, 0.6, 0.4, 0.9], patience=2) == (8, 6)
     assert select([0.9, 0.5, 0.4], patience=None) == (3, 3)
+
+
+def test_patience_cuts_neither_a_warm_up_nor_a_cosine_schedule():
+    falling = [0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3]
+    assert select(falling, 2, make_recipe("paper", warmup_steps=4).least_steps()) == (6, 1)
+    assert select(falling, 2, make_recipe("compact", warmup_steps=0).least_steps()) == (7, 1)
 
 
 def test_the_paper_recipe_is_the_paper():
