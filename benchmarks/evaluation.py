@@ -1,6 +1,6 @@
 """Measures the evaluation: agreement with reference scorers, speed, memory and the coverage of intervals.
 
-    python benchmarks/evaluation.py references|scale|coverage
+    python benchmarks/evaluation.py references|scale|coverage|seeds
 
 ``references`` needs ``MONAI_DBT_TEST_DATA``. Each part runs alone, so that its peak memory is its own.
 """
@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,8 @@ from simulated_marks import SLICES, simulate_marks
 from monai_dbt import io
 from monai_dbt.cli.main import main
 from monai_dbt.io.exchange import dbtex
-from monai_dbt.metrics import compare, dbm_test, dbtex_score, evaluate, summarise
+from monai_dbt.metrics import Evaluation, compare, dbm_test, dbtex_score, evaluate, summarise
+from monai_dbt.metrics.intervals import Bootstrapped, difference_of_runs, mean_of_runs
 
 OFFICIAL_SECONDS = 14.0  # the challenge's scorer on the largest table, on two cores
 
@@ -92,14 +94,73 @@ def coverage(studies: int = 600, samples: int = 500) -> None:
         mean = comparison.differences().set_index("figure").loc["mean_sensitivity"]
         row["100 patients", "paired difference"] = mean["low"] <= 0 <= mean["high"]
         row["100 patients", "DBM test does not reject"] = comparison.jafroc()[1].p >= 0.05
+        (dataset, first), (_, second) = (simulate_marks(12, seed, skill=skill) for skill in (1.6, 1.601))
+        few = [
+            [Bootstrapped(*evaluate(dataset, each, bootstrap=samples).figures()["mean_sensitivity"], 6)]
+            for each in (first, second)
+        ]
+        row["12 patients", "paired difference"] = difference_of_runs(*few).p >= 0.05
         rows.append(row)
     print(f"Share of {studies} studies (standard error {np.sqrt(0.95 * 0.05 / studies):.3f}), {samples} samples each")
     for (size, name), share in pd.DataFrame(rows).mean().items():
         print(f"{size}, {name}: {share:.3f}")
 
 
+def _study_with_pathology(patients: int, seed: int, samples: int) -> Evaluation:
+    """Half the patients have lesions, and two thirds of those have cancer."""
+    dataset, results = simulate_marks(patients, seed)
+    cancer = dataset.cases["patient"].astype(int) < patients / 3
+    dataset = replace(dataset, cases=dataset.cases.assign(pathology=np.where(cancer, "cancer", "benign")))
+    return evaluate(dataset, results, bootstrap=samples, seed=seed)
+
+
+def _training_runs(base: Evaluation, shifts: np.ndarray, random: np.random.Generator) -> dict[str, list[Bootstrapped]]:
+    """One method's runs. The method suits some patients, and a run shifts all its hits and disturbs every mark."""
+    matches = base.matches
+    hit, patient = ~matches.false, matches.patient[matches.mark_case]
+    suited = random.normal(0, 0.4, matches.patient.max() + 1)[patient]
+    figures: dict[str, list[Bootstrapped]] = {"mean sensitivity": [], "cancer AUC": []}
+    for shift in shifts:
+        marks = matches.marks.assign(score=matches.scores + hit * (suited + shift) + random.normal(0, 0.4, len(hit)))
+        run = replace(base, matches=replace(matches, marks=marks, results=replace(matches.results, marks=marks)))
+        figures["mean sensitivity"].append(Bootstrapped(*run.figures()["mean_sensitivity"], run.diseased_patients))
+        figures["cancer AUC"].append(run.pathology.rocs["breast"].area)
+    return figures
+
+
+def seeds(studies: int = 400, samples: int = 300, patients: int = 100) -> None:
+    """Methods whose seeds vary little or much, against their mean over 20,000 patients and all seeds."""
+    from scipy.special import ndtri
+
+    spreads, random = {"little": 0.05, "much": 0.4}, np.random.default_rng(0)
+    population, quantiles = _study_with_pathology(20_000, 0, 0), ndtri((np.arange(15) + 0.5) / 15)
+    truth = {}
+    for kind, spread in spreads.items():
+        for figure, runs in _training_runs(population, spread * quantiles / quantiles.std(), random).items():
+            truth[kind, figure], sd = np.mean(values := [run.value for run in runs]), np.std(values)
+            print(f"Seeds vary {kind}: {figure} {truth[kind, figure]:.3f}, standard deviation {sd:.3f}")
+    rows = []
+    for seed in range(1, studies + 1):
+        base = _study_with_pathology(patients, seed, samples)
+        first, second = (
+            {k: _training_runs(base, random.normal(0, s, 5), random) for k, s in spreads.items()} for _ in "12"
+        )
+        for figure, count in product(first["much"], (2, 3, 5)):
+            row = {"figure": figure, "seeds": count}
+            for one, other in (("little", "little"), ("much", "much"), ("much", "little")):
+                change = difference_of_runs(first[one][figure][:count], second[other][figure][:count])
+                row[f"{one} - {other}"] = change.low <= truth[one, figure] - truth[other, figure] <= change.high
+            for kind in spreads:
+                mean = mean_of_runs(first[kind][figure][:count])
+                row[f"mean, {kind}"] = mean.low <= truth[kind, figure] <= mean.high
+            pair = difference_of_runs(first["much"][figure][:1], second["much"][figure][:1])
+            rows.append(row | {"one seed each, much": pair.low <= 0 <= pair.high})
+    print(f"Coverage in {studies} studies of {patients} patients (standard error {np.sqrt(0.95 * 0.05 / studies):.3f})")
+    print(pd.DataFrame(rows).groupby(["figure", "seeds"]).mean().round(3).to_string())
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (references, scale, coverage)}
+    parts = {part.__name__: part for part in (references, scale, coverage, seeds)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parts[parser.parse_args().part]()

@@ -168,7 +168,13 @@ def _column(table: pd.DataFrame, name: str) -> pd.Series:
     """The cells, as text, of the column with this name in any letter case; all empty if there is none."""
     found = next((column for column in table if str(column).strip().lower() == name), None)
     cells = pd.Series("", table.index) if found is None else table[found]
-    return cells.astype("string").fillna("").str.strip().str.replace(r"^(-?\d)[.,]0+$", r"\1", regex=True)
+    return (
+        cells.astype("string")
+        .fillna("")
+        .str.normalize("NFKC")
+        .str.strip()
+        .str.replace(r"^(-?\d)[.,]0+$", r"\1", regex=True)
+    )
 
 
 def read_pathology(cell: str) -> str:

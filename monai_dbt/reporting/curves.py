@@ -99,7 +99,18 @@ def froc_figure(evaluations: Evaluation | Mapping[str, Evaluation | Sequence[Eva
 
 
 def cancer_figure(methods: Mapping[str, Sequence[Evaluation]]) -> "Figure | None":
-    """The ROC curves for cancer per breast and per exam, with a line for each run. None if there are none."""
+    """Draw the ROC curves for cancer, per breast and per exam, as a Matplotlib figure.
+
+    The result is None where the dataset's pathology gives no curve.
+
+    Args:
+        methods: by name, a list with the evaluation of each run. Every run gets a line.
+
+    Example:
+        >>> from monai_dbt import io, metrics
+        >>> evaluation = metrics.evaluate(io.read_dataset("cohort"), io.read_results("results"), bootstrap=0)
+        >>> figure = cancer_figure({"Ours": [evaluation]})
+    """
     from matplotlib.figure import Figure
 
     rocs = {name: [run.pathology.rocs if run.pathology else {} for run in runs] for name, runs in methods.items()}

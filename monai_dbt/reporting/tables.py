@@ -146,15 +146,16 @@ def verdict(comparison: Comparison) -> str:
     clear = means["p_holm"] < 2 * TAIL
     if len(means) == 1:
         (mean,) = means.to_dict("records")
-        name, points = (
-            mean["name"],
-            f"{percent(abs(mean['value']))} points {'lower' if mean['value'] < 0 else 'higher'}",
-        )
-        finding = f"{name} is {'worse' if mean['value'] < 0 else 'better'} than {reference}"
+        name, lower = mean["name"], mean["value"] < 0
+        finding = f"there is no clear difference between {name} and {reference}"
+        if clear.all():
+            finding = f"{name} finds {'fewer' if lower else 'more'} lesions than {reference}"
+        change = f"{percent(abs(mean['value']))} points {'lower' if lower else 'higher'}"
+        p = "< 0.001" if mean["p"] < 0.001 else f"= {p_text(mean['p'])}"
         return (
-            f"{finding if clear.all() else f'There is no clear difference between {name} and {reference}'}: "
-            f"the mean sensitivity of {name} is {points if round(mean['value'], 4) else 'the same'} "
-            f"(95% interval {100 * mean['low']:+.1f} to {100 * mean['high']:+.1f}, p {p_text(mean['p'])})."
+            f"On these cases, {finding}: "
+            f"the mean sensitivity of {name} is {change if round(mean['value'], 4) else 'the same'} "
+            f"(95% interval {100 * mean['low']:+.1f} to {100 * mean['high']:+.1f}, p {p})."
         )
     groups = {
         "higher": clear & (means["value"] > 0),

@@ -68,6 +68,7 @@ def test_compare_names_results_by_their_folders(study, tmp_path, capsys):
     assert table[["name", "mean_sensitivity"]].to_numpy().tolist() == [["ours", 0.75], ["'=theirs", 0.25]]
     assert "| =theirs | 25.0 |" in capsys.readouterr().out
     assert {path.suffix for path in tmp_path.glob("table/*")} == {".csv", ".md", ".tex", ".json", ".html", ".pdf"}
+    assert run("compare data") == run("compare data --method runs/ours/eval runs/ours") == 2
     assert run("compare data runs/ours/eval") == run("compare data runs/ours/eval runs/ours/eval --names a a") == 2
 
 

@@ -42,7 +42,7 @@ LESIONS = {"lesion_pathology": ["cancer", "cancer", "Malignant", "benign"]}
         {"pathology": by_breast("IDC", "normal", "", "Invasive lobular carcinoma", "fibroadenoma", "n/a")},
         {" Pathology": by_breast(1.0, 0, 0, 1, 0, np.nan)},
         {"label": by_breast("cancer", "normal", "normal", "cancer", "benign", "actionable")},
-        {"pathology": by_breast("M", "", "", "M", "B", ""), **LESIONS},
+        {"pathology": by_breast("M", "", "", "\uff2d", "B", ""), **LESIONS},
     ],
 )
 def test_a_worked_example_however_it_is_written(columns):

@@ -32,9 +32,10 @@ def test_the_verdict_is_one_sentence_that_follows_the_test():
         return verdict(compare(dataset, results, bootstrap=200))
 
     assert re.fullmatch(
-        r"B is worse than A: .* points lower \(95% interval -.* to -.*, p 0\.010\)\.", said(A=good, B=poor)
+        r"On these cases, B finds fewer lesions than A: .* lower \(95% interval -.* to -.*, p = 0\.010\)\.",
+        said(A=good, B=poor),
     )
-    assert said(A=good, B=good).startswith("There is no clear difference between B and A")
+    assert said(A=good, B=good).startswith("On these cases, there is no clear difference between B and A")
     assert said(A=poor, B=good, C=poor, D=good) == (
         "Compared with A, the mean sensitivity is higher for B and D; not clearly different for C."
     )

@@ -88,15 +88,16 @@ def read_runs(folders: Sequence[Path]) -> list[Results]:
     """The runs of one method. A folder may hold results, a training run, or a study with several runs."""
     found: list[Path] = []
     for folder in folders:
+        trained = (folder / "eval" / "marks.csv").is_file()
         if (folder / STUDY_FILE).is_file():
+            if trained:
+                raise InputError(f"{folder} holds both a study and a single run. Name its eval or seed-N folders.")
             with reading(folder / STUDY_FILE):
                 found += [folder / each for each in json.loads((folder / STUDY_FILE).read_bytes())["results"]]
-        elif any(folder.glob("seed-*/")) or any(folder.glob("fold-*/")):
-            if not (folder / "pooled").is_dir():
-                raise InputError(f"The study in {folder} is not finished. The command that began it resumes it.")
-            found.append(folder / "pooled")
+        elif (folder / "marks.csv").is_file() or not any([*folder.glob("seed-*/"), *folder.glob("fold-*/")]):
+            found.append(folder / "eval" if trained else folder)
         else:
-            found.append(folder / "eval" if (folder / "eval" / "marks.csv").is_file() else folder)
+            raise InputError(f"The study in {folder} is not finished. The command that began it resumes it.")
     resolved = [folder.resolve() for folder in found]
     if twice := [folder for folder in found if resolved.count(folder.resolve()) > 1]:
         raise InputError(f"{twice[0]} is given twice for one method, which would hide how much its runs vary.")

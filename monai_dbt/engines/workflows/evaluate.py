@@ -123,7 +123,7 @@ def with_header_facts(dataset: Dataset, *results: Results) -> Dataset:
     """
     columns, ids = ["slices", "rows", "columns", "pixel_mm", "slice_mm"], dataset.cases["case"]
     known = dataset.cases.reindex(columns=columns).apply(pd.to_numeric, errors="coerce").set_axis(ids)
-    answered = ids.isin(pd.concat([each.cases["case"] for each in results]))
+    answered = ids.isin({name for each in results for name in each.cases["case"].tolist()})
     cases = list(
         dataset.select(ids[answered & ids.isin(dataset.lesions["case"]) & known.isna().any(axis=1).to_numpy()])
     )
