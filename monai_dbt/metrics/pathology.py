@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from monai_dbt.core.dataset import Dataset
+from monai_dbt.core.pathology import CANCER, EMPTY, OTHER, UNKNOWN, read_pathology
 from monai_dbt.core.results import Results
 from monai_dbt.metrics.curves import Staircase, bootstrap_areas, roc_curve
 from monai_dbt.metrics.exams import LEVELS, group_cases, score_groups
@@ -18,23 +19,6 @@ from monai_dbt.metrics.scope import name_some
 CAVEAT = (
     "This library's detectors are not taught benign from malignant. They mark both, "
     "so a benign lesion that is found lowers the ROC area for cancer."
-)
-CANCER, OTHER, UNKNOWN, EMPTY = "cancer", "other", "unknown", "empty"
-_WHOLE_CELLS = {
-    **dict.fromkeys(("m", "c", "positive", "pos", "yes", "y", "true"), CANCER),
-    **dict.fromkeys(("b", "n", "neg", "no", "false", "actionable"), OTHER),
-    **dict.fromkeys(("", "na", "n a", "nan", "null", "none"), EMPTY),
-}
-_MEANINGS = (  # Each phrase is taken out of the cell in turn, so "no cancer" must come before "cancer".
-    (None, r"triple negative|no special type|without callback"),
-    (OTHER, r"(?:no|non|not|negative for|no evidence of) ?(?:malignan\w+|cancer\w*|carcinoma)"),
-    (OTHER, r"lobular carcinoma in situ|lcis"),
-    (CANCER, r"malign(?:ant|ancy|e|o|a)?|cancer(?:ous)?|\w*(?:carcinoma|sarcoma|lymphoma)|dcis|idc|ilc|b5[a-d]?"),
-    (OTHER, r"benign[eoa]?|normal|negative|healthy|b[123]|high risk|fibroadenoma|cysts?|papilloma|hamartoma|lipoma"),
-    (OTHER, r"radial scar|fat necrosis|fibrocystic|fibrosis|adenosis|hyperplasia|adh|alh|pash|lymph node"),
-    (None, r"invasive|infiltrating|ductal|lobular|mucinous|tubular|papillary|medullary|metaplastic|in situ|nst|nos"),
-    (None, r"atypical|sclerosing|intraductal|changes?|breast|lesion|mass|tumou?r|biopsy|proven|and|with"),
-    (None, r"(?:grade ?|g)(?:[123]|i{1,3})|(?:low|intermediate|high) grade"),
 )
 _BCS_DBT_LABELS = {"normal", "actionable", "benign", "cancer"}
 _REASONS = {
@@ -83,7 +67,7 @@ def cancer_rocs(matches: Matches, samples: int, seed: int, others: Sequence[Resu
         stated, labelled, of_lesions, pd.Index(ids).get_indexer(matches.exams.lesions["case"]), breast, exam
     )
     known = np.isin(truth, [CANCER, OTHER])
-    reason_of_exam = pd.Series(np.where(known, None, truth)).groupby(exam).transform("first").fillna(OTHER)
+    reason_of_exam = pd.Series(truth).mask(known).groupby(exam).transform("first").fillna(OTHER)
     states = {
         "breast": np.where(_any(sided["side"].isna().to_numpy(), exam), "no side", truth),
         "exam": np.where(_any(truth == CANCER, exam), CANCER, reason_of_exam.to_numpy(str)),
@@ -175,19 +159,3 @@ def _column(table: pd.DataFrame, name: str) -> pd.Series:
         .str.strip()
         .str.replace(r"^(-?\d)[.,]0+$", r"\1", regex=True)
     )
-
-
-def read_pathology(cell: str) -> str:
-    """What a cell says: ``CANCER``, ``OTHER``, ``EMPTY`` or ``UNKNOWN``.
-
-    Every word must be known and all must agree, so that "probably benign" and "rule out carcinoma" are not guessed at.
-    """
-    text = re.sub(r"(?:[^\w?]|_)+", " ", cell.lower()).strip()
-    if text in _WHOLE_CELLS:
-        return _WHOLE_CELLS[text]
-    said = set()
-    for meaning, phrases in _MEANINGS:
-        text, count = re.subn(rf"\b(?:{phrases})\b", "", text)
-        if count and meaning:
-            said.add(meaning)
-    return said.pop() if len(said) == 1 and not text.strip() else UNKNOWN

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import mannwhitneyu
 
+from monai_dbt.core.pathology import read_pathology
 from monai_dbt.metrics import compare, evaluate, summarise
-from monai_dbt.metrics.pathology import read_pathology
 from tests.studies import dataset_of, results_of
 
 CASES = [f"{patient}-{view}" for patient in "pqr" for view in ("lcc", "lmlo", "rcc", "rmlo")]
