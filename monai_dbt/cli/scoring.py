@@ -3,7 +3,6 @@
 import argparse
 import json
 from pathlib import Path
-from typing import Any
 
 from monai_dbt.cli.options import add_scoring_arguments, scoring_options
 from monai_dbt.core.errors import InputError
@@ -39,8 +38,7 @@ def _evaluate(args: argparse.Namespace) -> int:
     dataset = monai_dbt.io.read_dataset(args.dataset)
     results = monai_dbt.io.read_results(args.results)
     out = args.out or args.results
-    trust: dict[str, Any] = {"trust_code": True} if args.trust_code else {}
-    detector = monai_dbt.load_detector(args.model, **trust) if args.model else None
+    detector = monai_dbt.load_detector(args.model, trust_code=args.trust_code) if args.model else None
     evaluation = write_evaluation(
         dataset, results, out, detector=detector, pictures=args.pictures, split=args.split, **scoring_options(args)
     )

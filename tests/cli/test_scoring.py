@@ -92,7 +92,12 @@ def test_the_area_for_cancer_reaches_every_output(study, tmp_path, capsys):
     assert metrics["pathology"]["breast"]["roc_area"]["value"] == 0.5 and "breast  0.500" in capsys.readouterr().out
     assert pd.read_csv("comparison/comparison.csv")["cancer_auc_exam"].tolist() == [0.5, 0]
     assert (tmp_path / "runs/ours/eval/roc.csv").exists() and (tmp_path / "comparison/comparison-roc.pdf").exists()
-    for name in ("runs/ours/eval/metrics.tex", "comparison/comparison.tex", "comparison/comparison.html"):
+    for name in (
+        "runs/ours/eval/metrics.tex",
+        "runs/ours/eval/report.html",
+        "comparison/comparison.tex",
+        "comparison/comparison.html",
+    ):
         assert "0.500" in (text := (tmp_path / name).read_text()) and "not taught benign from malignant" in text
 
 
@@ -100,7 +105,7 @@ def test_a_model_s_own_code_is_trusted_only_when_asked(study, monkeypatch):
     monkeypatch.setattr("monai_dbt.load_detector", load := Mock(return_value=None))
     assert run("evaluate data runs/ours/eval --pictures 0 --model mine --trust-code") == 0
     assert run("evaluate data runs/ours/eval --pictures 0 --model mine") == 0
-    assert [call.kwargs for call in load.call_args_list] == [{"trust_code": True}, {}]
+    assert [call.kwargs for call in load.call_args_list] == [{"trust_code": True}, {"trust_code": False}]
 
 
 def test_dbtex_score_prints_the_official_values_and_parses_a_real_submission(real_data, capsys):

@@ -1,3 +1,5 @@
+import json
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
@@ -14,6 +16,7 @@ from monai_dbt.engines import cross_validate
 from monai_dbt.engines.workflows import cross_validation
 from monai_dbt.engines.workflows.compare import read_runs
 from monai_dbt.metrics import evaluate
+from tests.runs import TINY, options
 
 
 @pytest.fixture
@@ -50,10 +53,10 @@ def test_the_table_has_each_fold_with_mean_and_deviation(study, tmp_path):
     assert pooled.sensitivity == whole.sensitivity and pooled.matches.scored.all()
 
 
-@pytest.mark.parametrize("options", [{"by": ["sight"]}, {"rule": "near"}, {"folds": 16}, {"overrides": {"fold": 2}}])
-def test_a_wrong_option_stops_before_any_training(study, tmp_path, options):
+@pytest.mark.parametrize("wrong", [{"by": ["sight"]}, {"rule": "near"}, {"folds": 16}, {"overrides": {"fold": 2}}])
+def test_a_wrong_option_stops_before_any_training(study, tmp_path, wrong):
     with pytest.raises(InputError):
-        cross_validate(tmp_path / "data", tmp_path / "out", **options)
+        cross_validate(tmp_path / "data", tmp_path / "out", **wrong)
     assert not study[1] and not (tmp_path / "out").exists()
 
 
@@ -124,8 +127,10 @@ def test_overlays_reach_every_run(study, tmp_path, monkeypatch, form):
 def test_the_command_tests_each_patient_once_and_resumes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     cohort = data.simulate_cohort("cohort", 6, pixel_mm=0.8, settings="tiny")
-    tiny = "--recipe compact --weights random --max_epochs 1 --epoch_length 1 --batch_size 2 --settings#crop 64"
-    arguments = f"cross-validate cohort --out cv --folds 2 --bootstrap 0 {tiny}".split()
+    arguments = [
+        *shlex.split("cross-validate cohort --out cv --folds 2 --bootstrap 0"),
+        *options(TINY | {"max_epochs": 1}),
+    ]
     assert main(arguments) == 0
     splits = pd.concat(pd.read_csv(f"cv/fold-{fold}/splits.csv") for fold in (0, 1))
     assert sorted(splits.loc[splits["split"] == "test", "case"]) == sorted(cohort.cases["case"])
@@ -134,3 +139,24 @@ def test_the_command_tests_each_patient_once_and_resumes(tmp_path, monkeypatch):
     assert main(arguments) == 0
     assert checkpoints and [path.stat().st_mtime_ns for path in checkpoints] == written
     assert (tmp_path / "cv/table.csv").read_text() == table
+
+
+@pytest.mark.slow
+def test_real_seeds_take_an_overlay_share_their_test_patients_and_resume(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cohort = data.simulate_cohort("cohort", 8, pixel_mm=0.8, settings="tiny")
+    io.write_dataset(replace(cohort, cases=cohort.cases.drop(columns="split")), "cohort")
+    Path("short.json").write_text('{"max_epochs": 1}')
+    tiny = [*options({k: v for k, v in TINY.items() if k != "max_epochs"}), "--config_file", "short.json"]
+    train = [*shlex.split("train --dataset_dir cohort --output_dir a --seeds 0,1"), *tiny]
+    assert main(train) == 0
+    assert Path("a/seed-0/splits.csv").read_text() == Path("a/seed-1/splits.csv").read_text()
+    models = [json.loads(Path(f"a/seed-{seed}/models/model.json").read_text()) for seed in (0, 1)]
+    assert [(each["training"]["seed"], each["training"]["max_epochs"]) for each in models] == [(0, 1), (1, 1)]
+    table = Path("a/table.csv").read_text()
+    assert main(train) == 0 and Path("a/table.csv").read_text() == table and not list(tmp_path.glob("a/*/earlier"))
+    assert main(shlex.split("compare cohort --method A a --method B a/seed-1 --bootstrap 100")) == 0
+
+    assert main([*shlex.split("cross-validate cohort --out cv --fixed-test --folds 2 --bootstrap 0"), *tiny]) == 0
+    first, second = read_runs([Path("cv")])
+    assert first.cases["case"].tolist() == second.cases["case"].tolist() and first.about["trained_on"]["simulated"]
