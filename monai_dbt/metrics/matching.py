@@ -171,8 +171,8 @@ def match_results(
             "No mark hits a lesion. If the marks come from another program, check that they are in pixels of the "
             "image as it is stored, with x the column and y the row of the top left corner, and slices from 0."
         )
-    everyone = dataset.cases
-    unread = everyone["patient"].isin(in_scope.cases["patient"]) & ~everyone["labelled"].astype(bool)
+    unread = dataset.cases[~dataset.cases["labelled"].astype(bool)]
+    unread = unread.loc[unread["patient"].isin(in_scope.cases["patient"]), "case"] if len(unread) else []
     return Matches(
         rule=rule,
         scope=scope,
@@ -188,7 +188,7 @@ def match_results(
         false=assigned < 0,
         notes=(*scope_notes, *notes),
         training_patients_left_out=left_out,
-        exams=dataset.select([*ids, *everyone.loc[unread, "case"]]),
+        exams=dataset.select([*ids, *unread]) if len(unread) else labelled,
         results=results,
     )
 

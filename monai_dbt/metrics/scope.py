@@ -126,7 +126,8 @@ def held_out_scope(
         phrase = f"{phrase}, without training patients"
         notes.append(f"Training patients are left out: {count:,}, with {seen.sum():,} of the {len(cases):,} cases.")
     held_out = phrase.startswith("fold") or results.about.get("split") not in (None, "train")
-    if not held_out and (trained := len(in_scope.labelled().split("train"))):
+    kept = in_scope.cases
+    if "split" in kept and not held_out and (trained := (kept["labelled"] & (kept["split"] == "train")).sum()):
         notes.append(f"Cases of the train split are included: {trained:,}. A model trained on them scores too well.")
     return in_scope, phrase, count, notes
 
@@ -156,7 +157,8 @@ def require_same_frame(marks: pd.DataFrame, lesions: pd.DataFrame, sizes: np.nda
     """Raise ``InputError`` where marks and lesions cannot be in the same frame. ``sizes`` has a row for each mark."""
     require_pixels(marks, lesions)
     boxes = boxes_from_table(marks)
-    best = marks.sort_values("score", ascending=False, kind="stable").drop_duplicates("case").set_index("case")
+    best = marks[marks["case"].isin(lesions["case"].unique())].sort_values("score", ascending=False, kind="stable")
+    best = best.drop_duplicates("case").set_index("case")
     lesions = lesions[lesions["case"].isin(best.index)]
     if len(lesions) >= _CONVINCING:
         _require_no_better_frame(boxes_from_table(best.loc[lesions["case"]]), boxes_from_table(lesions))
