@@ -170,7 +170,7 @@ def _require_upright(file: Path, picture: Image.Image) -> None:
 
 def _shapes(picture: np.ndarray) -> np.ndarray | None:
     """A thumbnail without its slow shading, of length 1; None unless its shapes stand well above its noise."""
-    size = tuple(min(_THUMBNAIL, side) for side in picture.shape[::-1])
+    size = [min(_THUMBNAIL, side) for side in picture.shape[::-1]]
     small = np.asarray(Image.fromarray(np.nan_to_num(picture).astype(np.float32)).resize(size, Image.Resampling.BOX))
     shading = ndimage.uniform_filter(small, 9)
     shapes = ndimage.uniform_filter(small, 3) - shading

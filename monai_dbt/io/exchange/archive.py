@@ -85,7 +85,7 @@ def fetch_series(series: pd.DataFrame, folder: Path, endpoint: str = AWS) -> dic
     if urlsplit(endpoint).scheme not in ("http", "https"):
         raise InputError(f"The endpoint {endpoint!r} is not an http or https address.")
     folder.mkdir(parents=True, exist_ok=True)
-    wanted = series[[len(fetched_files(folder, uid)) < count for uid, count in series["files"].items()]]  # type: ignore[arg-type]
+    wanted = series[[len(fetched_files(folder, uid)) < count for uid, count in series["files"].items()]]
     needed, free = missing_bytes(wanted, folder), shutil.disk_usage(folder).free
     if len(wanted) and needed + _SPARE_BYTES > free:
         raise InputError(

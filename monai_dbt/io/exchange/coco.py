@@ -54,7 +54,7 @@ def read_coco_results(detections: PathLike, annotations: PathLike, image_ids: Im
     """
     images = _images(_load(annotations), annotations)
     content = _load(detections)
-    entries = content.get("annotations") if isinstance(content, dict) else content
+    entries: Any = content.get("annotations") if isinstance(content, dict) else content
     _records(entries, ("image_id",), detections, "box")
     owners = _detected_images(entries, images, detections, image_ids)
     entries = [entry | {"image_id": owner} for entry, owner in zip(entries, owners, strict=True)]

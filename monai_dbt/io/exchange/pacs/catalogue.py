@@ -92,7 +92,7 @@ class Catalogue:
         arrived = _read_all(found, problems)
         lost = self._keep_present(present)
         by_uids: dict[tuple[str, str], list[tuple[str, _Row]]] = {}
-        for name, row in (removed | lost).items():
+        for name, row in {**removed, **lost}.items():
             by_uids.setdefault(_stated_uids(row), []).append((name, row))
 
         by_file = {entry.files[0].resolve(): entry for entry in self.entries}

@@ -116,7 +116,7 @@ def _referenced_slice(image: pydicom.Dataset, slices: dict[tuple[str, int], int]
 
 def _frame_map(header: Header, frame: int, source: DicomSource, slices: dict[tuple[str, int], int]) -> np.ndarray:
     """Where a frame lies: on the slice that it names if it has that slice's pixels, else at its position."""
-    size = (header.dataset.Rows, header.dataset.Columns)
+    size: tuple[int, ...] = (header.dataset.Rows, header.dataset.Columns)
     cosines = np.array(header.numbers("PlaneOrientationSequence", "ImageOrientationPatient", frame))
     images = header.holder("DerivationImageSequence", "SourceImageSequence", frame).get("SourceImageSequence") or ()
     if len(images) == 1 and size == source.shape[1:] and (index := _referenced_slice(images[0], slices)) is not None:

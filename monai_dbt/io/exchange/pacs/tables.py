@@ -197,7 +197,8 @@ def is_finding(pathology: Any) -> bool:
 
 def _standardise(table: KeyedTable) -> None:
     """Spell the splits and flags as a dataset does, and refuse what would leave it unreadable."""
-    rows, found = table.table, []
+    rows = table.table
+    found: list[str] = []
     if "split" in rows:
         rows["split"] = standard_splits(rows, table.path, found)
     if "labelled" in rows:
