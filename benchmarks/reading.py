@@ -1,7 +1,7 @@
 """Times the readers against pydicom, and measures how scanning and tables scale.
 
 python benchmarks/reading.py volume     a clinical-size JPEG 2000 volume: time, memory and equality
-python benchmarks/reading.py scaling    folders of 1,000 to 20,000 files, and datasets of as many cases
+python benchmarks/reading.py scaling    folders of 1,000 to 10,000 files, and datasets of as many cases
 python benchmarks/reading.py importing  PACS exports of 1,000 to 10,000 volumes, with a table of boxes and a spreadsheet
 """
 
@@ -62,7 +62,7 @@ def volume(folder: Path) -> None:
 def scaling(folder: Path) -> None:
     sample = write_clinical_volume(folder / "sample.dcm", (2, 64, 48), 2)
     content, instance = sample.read_bytes(), pydicom.dcmread(sample).SOPInstanceUID.encode()
-    for count in (1_000, 5_000, 20_000):
+    for count in (1_000, 3_000, 10_000):
         root, names = folder / str(count), [f"export/p{index}/1-1.dcm" for index in range(count)]
         for index, name in enumerate(names):
             (root / name).parent.mkdir(parents=True)

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import dateutil.parser
 import pandas as pd
 
 from monai_dbt.core.dataset import side_and_view
@@ -260,9 +262,11 @@ def _words(name: str) -> str:
 
 
 def _same_date(cell: str, date: str) -> bool:
-    """Whether a cell is a DICOM date, with day and month in either order unless the year comes first."""
-    numbers = re.findall("[0-9]+", cell)[:3]
-    if len(date) != 8 or not date.isdecimal() or len(numbers) < 3:
-        return not date or numbers[:1] == [date]
-    year, month, day, given = int(date[:4]), int(date[4:6]), int(date[6:]), list(map(int, numbers))
-    return given == [year, month, day] or (given[2] in (year, year % 100) and given[:2] in ([day, month], [month, day]))
+    """Whether a cell is a DICOM date: with day and month in either order unless the year leads, or as Excel's count."""
+    if re.fullmatch("[0-9]{5}", cell):
+        cell = str(pd.Timestamp("1899-12-30") + pd.Timedelta(days=int(cell)))
+    for day_first in (False,) if cell[:4].isdecimal() else (False, True):
+        with suppress(ValueError, OverflowError):
+            if f"{dateutil.parser.parse(cell, dayfirst=day_first):%Y%m%d}" == date:
+                return True
+    return not date

@@ -132,6 +132,7 @@ def test_what_cannot_be_placed_is_named_and_the_rest_goes_on(hospital):
         "Results 2021\n\nmrn;Laterality;Diagnosis;Study\n771;left;IDC;A\n771;Right;normal;A",
         "Accession number,View,Histology\nacc11,LCC,IDC\nACC11,L MLO,IDC\nACC11,RCC,normal\nACC11,RMLO,normal",
         "Patient,Study date,Side,Pathology\n771,05/03/2021,L,IDC\n771,2021-03-05,R,normal",
+        "Patient,Exam date,Side,Pathology\n771,5 March 2021,L,IDC\n771,44260,R,normal",
     ],
 )
 def test_a_table_gives_each_breast_its_pathology_and_a_cancer_without_a_box_is_never_normal(hospital, table):
