@@ -48,6 +48,7 @@ setup(
         "platformdirs>=4",
         "pydantic>=2.9",
         "pydicom>=3",
+        "python-dateutil>=2.8.2",
         "pytorch-ignite>=0.5.2",
         "scipy>=1.14",
         "tensorboard>=2.18",

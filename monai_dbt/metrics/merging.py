@@ -104,8 +104,8 @@ def _cut_run(run: list[int], scores: np.ndarray, slice_mm: float) -> list[list[i
 def fuse_in_depth(
     boxes: np.ndarray,
     scores: np.ndarray,
-    passes: np.ndarray,
-    pass_slices: Sequence[int] | np.ndarray,
+    looks: np.ndarray,
+    look_slices: Sequence[int] | np.ndarray,
     slice_mm: float = 1.0,
     support_mm: float = SUPPORT_MM,
     echo_mm: float = 30.0,
@@ -125,9 +125,9 @@ def fuse_in_depth(
     Args:
         boxes: ``(N, 4)`` corners in array order.
         scores: ``(N,)``, from 0 to 1.
-        passes: ``(N,)``, the number of the pass that gave each box. A pass is one run of a network on one slice, and a
+        looks: ``(N,)``, the number of the pass that gave each box. A pass is one run of a network on one slice, and a
             slice has several where flips or models are averaged.
-        pass_slices: the slice of each pass, including the passes that gave no box.
+        look_slices: the slice of each pass, including the passes that gave no box.
         slice_mm: the distance between slices.
         support_mm: the standard deviation of the Gaussian that smooths the votes.
         echo_mm: how far a mass's echoes reach.
@@ -143,12 +143,12 @@ def fuse_in_depth(
         >>> sorted(marks["slice"])
         [10, 32]
     """
-    pass_slices = np.asarray(pass_slices)
-    kernel, slices, areas = _smoothing(pass_slices, slice_mm, support_mm), pass_slices[passes], box_areas(boxes)
+    look_slices = np.asarray(look_slices)
+    kernel, slices, areas = _smoothing(look_slices, slice_mm, support_mm), look_slices[looks], box_areas(boxes)
 
     def support_of(members: np.ndarray) -> np.ndarray:
-        votes = np.zeros(len(pass_slices))
-        np.maximum.at(votes, passes[members], scores[members])
+        votes = np.zeros(len(look_slices))
+        np.maximum.at(votes, looks[members], scores[members])
         return kernel @ votes
 
     marks: list[_Mark] = []

@@ -57,7 +57,7 @@ def test_suppression_equals_torchvision(seed):
 
 def test_fusion_prefers_support_to_a_lone_high_score_and_absorbs_echoes():
     mass = [(10, 10, 30, 40, 0.6, z) for z in range(8, 23)] + [(11, 10, 31, 40, 0.2, 35)]
-    marks = fuse_in_depth(*columns([*mass, (60, 60, 80, 80, 0.9, 20)]), pass_slices=range(40))
+    marks = fuse_in_depth(*columns([*mass, (60, 60, 80, 80, 0.9, 20)]), look_slices=range(40))
     assert marks[["x", "slice"]].round(6).to_numpy().tolist() == [[10, 15], [60, 20]]
     assert marks["score"].tolist() == pytest.approx([0.6, 0.9 / (2.5 * np.sqrt(2 * np.pi))], abs=0.002)
     assert marks[["z", "depth"]].iloc[0].tolist() == [9, 13]
@@ -65,18 +65,18 @@ def test_fusion_prefers_support_to_a_lone_high_score_and_absorbs_echoes():
 
 def test_echoes_on_one_side_lengthen_a_mark_and_do_not_move_it():
     rows = [(10, 10, 30, 30, 0.8 if 11 <= z <= 19 else 0.6, z) for z in range(5, 40)]
-    (mark,) = fuse_in_depth(*columns(rows), pass_slices=range(50), peak_share=0.85).itertuples()
+    (mark,) = fuse_in_depth(*columns(rows), look_slices=range(50), peak_share=0.85).itertuples()
     assert mark.slice == 15 and mark.depth > 25
 
 
 def test_masses_far_apart_in_depth_stay_two():
     rows = [(10, 10, 30, 30, 0.7, z) for z in (*range(3, 10), *range(50, 57))]
-    assert sorted(fuse_in_depth(*columns(rows), pass_slices=range(60))["slice"]) == [6, 53]
+    assert sorted(fuse_in_depth(*columns(rows), look_slices=range(60))["slice"]) == [6, 53]
 
 
 def test_passes_over_one_slice_are_averaged_and_a_silent_one_votes_zero():
     rows = [(0, 0, 10, 10, 0.8, 0), (0, 0, 10, 10, 0.7, 0), (0, 0, 10, 10, 0.4, 2)]
-    assert fuse_in_depth(*columns(rows), pass_slices=[0] * 4)["score"].tolist() == pytest.approx([0.3])
+    assert fuse_in_depth(*columns(rows), look_slices=[0] * 4)["score"].tolist() == pytest.approx([0.3])
 
 
 def test_no_boxes_give_an_empty_table():
