@@ -15,7 +15,14 @@ MOST_LISTED = 20
 
 
 class InputError(ValueError):
-    """A file, table or option is wrong. The message names it, the cause and, where there is one, the remedy."""
+    """A file, table or option is wrong. The message names it, the cause and, where there is one, the remedy.
+
+    Example:
+        >>> from monai_dbt import read_volume
+        >>> read_volume("absent.dcm")
+        Traceback (most recent call last):
+        monai_dbt.core.errors.InputError: absent.dcm does not exist.
+    """
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
@@ -72,7 +79,12 @@ class FailedCasesError(InputError):
 
 
 def require_no_failures(results: "Results", out_dir: Path) -> None:
-    """Raise if any case failed, so that the exit status says so."""
+    """Raise if any case failed, so that the exit status says so.
+
+    Example:
+        >>> from monai_dbt import io
+        >>> require_no_failures(io.read_results("results"), Path("results"))
+    """
     if len(results.failed):
         raise FailedCasesError(
             f"{len(results.failed):,} of {len(results.cases):,} cases failed: see {out_dir / 'cases.csv'}."

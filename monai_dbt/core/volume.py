@@ -25,6 +25,10 @@ class Window:
     ``invert`` comes last. Values in the inclusive range ``padding``, and those that are not finite, are black.
     ``limits`` is ``(low, high)``, or None where the file states none and the volume's range is to be used; see
     ``value_range``.
+
+    Example:
+        >>> Window(limits=(200, 400))(np.array([100, 300, 500])).tolist()
+        [0.0, 0.5, 1.0]
     """
 
     limits: tuple[float, float] | None = None
@@ -124,6 +128,10 @@ class Volume:
 
     ``pixel_source`` and ``slice_source`` say where the spacing came from. ``windows`` holds one window for all
     slices or one for each; by default the volume's lowest value is black and its highest white.
+
+    Example:
+        >>> Volume(np.array([[[100, 200, 500]]]), spacing=(1.0, 0.1, 0.1)).windowed().tolist()
+        [[[0.0, 0.25, 1.0]]]
     """
 
     array: np.ndarray

@@ -21,7 +21,12 @@ _PATIENCE = timedelta(days=7)  # One process may decode for hours while others w
 
 
 def join_processes(device: "torch.device | None" = None) -> None:
-    """Form the process group if need be: NCCL for a CUDA ``device``, else gloo. Only the first process logs."""
+    """Form the process group if need be: NCCL for a CUDA ``device``, else gloo. Only the first process logs.
+
+    Example:
+        >>> join_processes()
+        >>> leave_processes()
+    """
     if world_size() == 1:
         return
     import ignite.distributed as idist
@@ -66,7 +71,12 @@ def gather(own: _Item) -> list[_Item]:
 
 
 def on_first(function: Callable[..., _Item], *arguments: Any) -> _Item:
-    """Call it in the first process alone. All return its result, or raise its ``InputError``."""
+    """Call it in the first process alone. All return its result, or raise its ``InputError``.
+
+    Example:
+        >>> on_first(sum, [1, 2])
+        3
+    """
     if rank() > 0:
         result, problem = gather((None, None))[0]
         if problem is not None:

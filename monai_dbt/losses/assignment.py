@@ -16,7 +16,13 @@ from monai_dbt.losses.functional import paired_iou
 
 
 class Locations(NamedTuple):
-    """The N locations of all levels, finest level first."""
+    """The N locations of all levels, finest level first.
+
+    Example:
+        >>> grid = pyramid_locations([torch.zeros(1, 1, 2, 2)], strides=[8])
+        >>> grid.counts, grid.strides.tolist()
+        ([4], [8.0, 8.0, 8.0, 8.0])
+    """
 
     centres: Tensor  #: (N, 2) as (row, column) in image pixels
     strides: Tensor  #: (N,)
@@ -24,7 +30,14 @@ class Locations(NamedTuple):
 
 
 class Targets(NamedTuple):
-    """What each location should predict."""
+    """What each location should predict.
+
+    Example:
+        >>> grid = pyramid_locations([torch.zeros(1, 1, 2, 2)], strides=[8])
+        >>> boxes, labels = torch.tensor([[[0.0, 8, 8, 16]]]), torch.tensor([[1]])
+        >>> assign_fcos(grid, boxes, labels).distances[0, 1].tolist()
+        [4.0, 4.0, 4.0, 4.0]
+    """
 
     positive: Tensor  #: (B, N) bool
     counted: Tensor  #: (B, N) bool: False where a location is neither lesion nor background
@@ -32,7 +45,16 @@ class Targets(NamedTuple):
 
 
 def pyramid_locations(levels: Sequence[Tensor], strides: Sequence[int]) -> Locations:
-    """The centres of the cells of ``(B, C, H, W)`` feature maps."""
+    """The centres of the cells of ``(B, C, H, W)`` feature maps.
+
+    Args:
+        levels: the maps, finest first.
+        strides: the pixels from cell to cell in each.
+
+    Example:
+        >>> pyramid_locations([torch.zeros(1, 1, 1, 2)], strides=[8]).centres.tolist()
+        [[4.0, 4.0], [4.0, 12.0]]
+    """
     centres = []
     for level, stride in zip(levels, strides, strict=True):
         rows, columns = (torch.arange(size, device=level.device, dtype=torch.float32) for size in level.shape[-2:])
@@ -46,6 +68,12 @@ def assign_fcos(locations: Locations, boxes: Tensor, labels: Tensor, centre_radi
 
     The finest level has no lower limit and the coarsest no upper one. With ``centre_radius``, only locations within
     that many strides of the lesion's centre are positive. Where lesions overlap, the smallest wins.
+
+    Example:
+        >>> grid = pyramid_locations([torch.zeros(1, 1, 2, 2)], strides=[8])
+        >>> boxes, labels = torch.tensor([[[0.0, 8, 8, 16]]]), torch.tensor([[1]])
+        >>> assign_fcos(grid, boxes, labels).positive.tolist()
+        [[False, True, False, False]]
     """
     distances, strides = _edge_distances(locations, boxes), locations.strides[:, None]
     reach = distances.amax(-1)
@@ -58,7 +86,14 @@ def assign_fcos(locations: Locations, boxes: Tensor, labels: Tensor, centre_radi
 
 
 def assign_atss(locations: Locations, boxes: Tensor, labels: Tensor, top: int = 9) -> Targets:
-    """ATSS: of the ``top`` nearest anchors per level (squares of 8 strides), those with IoU >= mean + deviation."""
+    """ATSS: of the ``top`` nearest anchors per level (squares of 8 strides), those with IoU >= mean + deviation.
+
+    Example:
+        >>> grid = pyramid_locations([torch.zeros(1, 1, 2, 2)], strides=[8])
+        >>> boxes, labels = torch.tensor([[[0.0, 8, 8, 16]]]), torch.tensor([[1]])
+        >>> assign_atss(grid, boxes, labels).positive.tolist()
+        [[False, True, False, False]]
+    """
     distances, half = _edge_distances(locations, boxes), 4 * locations.strides[:, None]
     anchors = torch.cat([locations.centres - half, locations.centres + half], -1)
     iou = paired_iou(anchors[:, None], boxes[:, None])

@@ -6,7 +6,12 @@ from torch import Tensor
 
 
 def centerness(distances: Tensor) -> Tensor:
-    """FCOS's target for ``(..., 4)`` edge distances: ``sqrt(min(t, b) / max(t, b) * min(l, r) / max(l, r))``."""
+    """FCOS's target for ``(..., 4)`` edge distances: ``sqrt(min(t, b) / max(t, b) * min(l, r) / max(l, r))``.
+
+    Example:
+        >>> centerness(torch.tensor([1.0, 2, 4, 2])).item()
+        0.5
+    """
     near, far = distances[..., :2], distances[..., 2:]
     return (torch.minimum(near, far) / torch.maximum(near, far)).prod(-1).sqrt()
 
@@ -15,6 +20,10 @@ def distribution_loss(logits: Tensor, target_bins: Tensor) -> Tensor:
     """Cross-entropy of ``(..., k)`` logits with a target that is shared between its two nearest bins.
 
     ``target_bins`` is ``(...)``, counted in bins from 0 and clamped to the last.
+
+    Example:
+        >>> round(distribution_loss(torch.zeros(2), torch.tensor(0.5)).item(), 3)
+        0.693
     """
     bins = torch.arange(logits.shape[-1], device=logits.device)
     share = (1 - (target_bins.clamp(0, logits.shape[-1] - 1)[..., None] - bins).abs()).clamp(min=0)
@@ -22,12 +31,22 @@ def distribution_loss(logits: Tensor, target_bins: Tensor) -> Tensor:
 
 
 def quality_focal_loss(logits: Tensor, quality: Tensor) -> Tensor:
-    """GFL's class loss: binary cross-entropy with a soft target, times ``(quality - probability) ** 2``."""
+    """GFL's class loss: binary cross-entropy with a soft target, times ``(quality - probability) ** 2``.
+
+    Example:
+        >>> quality_focal_loss(torch.zeros(1), torch.tensor([0.5])).item()
+        0.0
+    """
     return F.binary_cross_entropy_with_logits(logits, quality, reduction="none") * (quality - logits.sigmoid()) ** 2
 
 
 def density_loss(predicted: Tensor, target: Tensor) -> Tensor:
-    """The mean smooth L1 distance of ``(B, 1, h, w)`` density maps from targets of any finer size."""
+    """The mean smooth L1 distance of ``(B, 1, h, w)`` density maps from targets of any finer size.
+
+    Example:
+        >>> density_loss(torch.zeros(1, 1, 2, 2), torch.ones(1, 1, 32, 32)).item()
+        0.5
+    """
     return F.smooth_l1_loss(predicted, F.adaptive_avg_pool2d(target, (predicted.shape[-2], predicted.shape[-1])))
 
 

@@ -108,14 +108,24 @@ def _require_search(search: object, earlier: FeaturelessDetector | None) -> None
 
 
 def earlier_model(init_from: PathLike | None) -> FeaturelessDetector | None:
-    """The model that a bundle's ``init_from`` names, if any."""
+    """The model that a bundle's ``init_from`` names, if any.
+
+    Example:
+        >>> earlier_model(None) is None
+        True
+    """
     return None if init_from is None else load_featureless(as_path(init_from))
 
 
 def featureless_settings(
     recipe: str | None = None, earlier: FeaturelessDetector | None = None, **changes: object
 ) -> FeaturelessSettings:
-    """``make_settings``; but a model that is being extended keeps its own, or its regions would not compare."""
+    """``make_settings``; but a model that is being extended keeps its own, or its regions would not compare.
+
+    Example:
+        >>> featureless_settings("paper", bins=32).stage_two.bins
+        32
+    """
     if earlier is None:
         return make_settings(recipe, **changes)
     if (
