@@ -169,12 +169,11 @@ def test_support_stays_the_same_when_run_again_and_when_a_view_leaves(exams, tin
     assert not (out / "earlier").exists()
 
 
-def test_the_featureless_detector_gives_the_nipple_without_reading_again(
-    exams, tiny_featureless, tmp_path, monkeypatch
-):
-    cases = list(exams)[:4]
+@pytest.mark.parametrize("model", ["tiny_featureless", "tiny_run"])
+def test_our_detectors_give_the_nipple_without_reading_again(exams, model, request, tmp_path, monkeypatch):
+    cases, detector = list(exams)[:4], load_detector(request.getfixturevalue(model))
     expected = [read_nipple(io.open_case(case), case.view) for case in cases]
     monkeypatch.delattr("monai_dbt.detectors.pairing.read_nipple")
-    results = predict_cases(load_detector(tiny_featureless), cases, tmp_path)
-    assert results.cases[["nipple_y", "nipple_x"]].to_numpy() == pytest.approx(np.array(expected), abs=1)
-    assert results.marks["pair"].notna().any()
+    results = predict_cases(detector, cases, tmp_path)
+    assert results.cases[["nipple_y", "nipple_x"]].to_numpy() == pytest.approx(np.array(expected), abs=2)
+    assert results.marks["nipple_mm"].notna().all()

@@ -16,6 +16,7 @@ from monai_dbt.core.results import Detection, Explanation
 from monai_dbt.data.cache import VolumeCache, image_key
 from monai_dbt.data.preparation import Preparation, PreparedVolume, SampleTransform, prepare_volume
 from monai_dbt.detectors.base import Detector
+from monai_dbt.detectors.pairing import nipple_on_canvas
 from monai_dbt.detectors.runtimes.pytorch import Runtime, TorchRuntime
 from monai_dbt.detectors.slicewise import plan
 from monai_dbt.io.volumes import open_case
@@ -129,7 +130,9 @@ class SlicewiseDetector(Detector):
         if closer := plan.passes_near(marks["slice"][:REFINED_MARKS], [each for each in planned if each not in passes]):
             rows = np.concatenate([rows, self._run(volume, closer, volumes_left)], axis=1)
             marks = self._merge(*plan.fill_skipped(rows, passes + closer, planned), volume)
-        return Detection(in_stored_order(marks, np.array(volume.order)), volume.shape)
+        middle = torch.as_tensor(volume.image[[len(volume.image) // 2]])[0].float().cpu().numpy()
+        nipple = nipple_on_canvas(middle, volume.canvas, volume.spacing, case.view)
+        return Detection(in_stored_order(marks, np.array(volume.order)), volume.shape, nipple)
 
     def _coarseness(self, step_mm: float) -> int:
         """The coarse pass makes one of this many passes. Any run of three slices contains every third slice."""
