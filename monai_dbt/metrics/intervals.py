@@ -88,8 +88,8 @@ def fraction_interval(value: ArrayLike, samples: np.ndarray, patients: int) -> t
     """The 95% percentile interval, over axis 0, of a figure in 0..1 that rests on this many patients.
 
     A bootstrap cannot draw a kind of patient that the study missed, so 20 found of 20 would get the interval 1 to 1.
-    Each sample therefore gains a patient who scores 0 and one who scores 1, with random weights of mean one half.
-    That is Jeffreys's prior: for a plain proportion the result is close to his interval.
+    Each sample therefore gains a patient who scores 0 and one who scores 1, each worth half a patient on average.
+    That is Jeffreys's prior: for a plain proportion the result is close to his interval, however few the patients.
     """
     low, high = np.quantile(_with_unseen(samples.T, patients, 0), [TAIL, 1 - TAIL], axis=-1)
     return np.minimum(low, value), np.maximum(high, value)
@@ -105,8 +105,8 @@ def fraction_estimate(value: float, samples: np.ndarray, patients: int) -> Estim
 
 def _with_unseen(samples: np.ndarray, patients: int, worst: int) -> np.ndarray:
     """The samples, along the last axis, after each gains about half a patient at ``worst`` and half a patient at 1."""
-    bad, good = np.random.default_rng(0).gamma(0.5, size=(2, samples.shape[-1]))
-    return (samples * patients + worst * bad + good) / (patients + bad + good)
+    seen, bad, good = np.random.default_rng(0).dirichlet([patients, 0.5, 0.5], samples.shape[-1]).T
+    return samples * seen + worst * bad + good
 
 
 def paired_difference(value: float, samples: np.ndarray, patients: int) -> Difference:

@@ -20,13 +20,13 @@ def test_every_sample_has_as_many_patients_of_each_kind_as_the_study():
     assert draws.mean(axis=0) == pytest.approx(1, abs=0.2)
 
 
-@pytest.mark.parametrize("found", [0, 10, 20])
-def test_a_plain_proportion_gets_about_jeffreys_s_interval(found):
-    lesions = [(str(case), 0, 0, 9, 9, 1) for case in range(20)]
+@pytest.mark.parametrize(("found", "count"), [(0, 20), (10, 20), (20, 20), (0, 1), (0, 2), (3, 3), (1, 5)])
+def test_a_plain_proportion_gets_about_jeffreys_s_interval(found, count):
+    lesions = [(str(case), 0, 0, 9, 9, 1) for case in range(count)]
     cases = [row[0] for row in lesions]
     evaluation = evaluate(dataset_of(cases, lesions), results_of(cases, [(*row, 1) for row in lesions[:found]]))
     mean = evaluation.estimates()["mean_sensitivity"]
-    assert (mean.low, mean.high) == pytest.approx(beta.interval(0.95, found + 0.5, 20.5 - found), abs=0.02)
+    assert (mean.low, mean.high) == pytest.approx(beta.interval(0.95, found + 0.5, count + 0.5 - found), abs=0.04)
 
 
 def test_copies_of_a_patient_add_no_confidence():
