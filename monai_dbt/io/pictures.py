@@ -9,7 +9,6 @@ from typing import NamedTuple
 import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image
-from scipy import ndimage
 
 from monai_dbt.core.errors import InputError, reading
 from monai_dbt.core.parallel import map_in_threads
@@ -170,6 +169,8 @@ def _require_upright(file: Path, picture: Image.Image) -> None:
 
 def _shapes(picture: np.ndarray) -> np.ndarray | None:
     """A thumbnail without its slow shading, of length 1; None unless its shapes stand well above its noise."""
+    from scipy import ndimage  # slow to import, and seldom needed
+
     size = [min(_THUMBNAIL, side) for side in picture.shape[::-1]]
     small = np.asarray(Image.fromarray(np.nan_to_num(picture).astype(np.float32)).resize(size, Image.Resampling.BOX))
     shading = ndimage.uniform_filter(small, 9)

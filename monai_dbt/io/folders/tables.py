@@ -123,9 +123,9 @@ def _read_cells(
     """The columns of stripped cells under the header, the number of each row, and the separator."""
     text = _read_text(path, known)
     separator, header_row = _find_header(path, text, required, known)
-    rows: list[list[str]] = []
+    rows: list[tuple[str, ...]] = []  # Lists would keep the garbage collector busy for as long as the parsing takes.
     try:
-        rows.extend(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True))
+        rows.extend(map(tuple, csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)))
     except csv.Error as error:
         raise InputError(f"{path}, row {len(rows) + 1}: {error}. Look for a quote that is not closed.") from error
     header, spelling = rows[header_row - 1], {_plain(name): name for name in known}
@@ -145,7 +145,7 @@ def _read_cells(
                 f"Put quotes around a value that holds {separator!r}."
             )
         elif row != header and "".join(row[:width]).strip():
-            row[:] = row[:width] + [""] * (width - len(row))
+            rows[number - 1] = row[:width] + ("",) * (width - len(row))
             kept.append(number)
     body = np.array([rows[number - 1] for number in kept], object).reshape(-1, width)
     columns = {name: _column(body[:, index]) for index, name in enumerate(names) if name}
@@ -154,7 +154,7 @@ def _read_cells(
 
 def _column(raw: np.ndarray) -> _Column:
     codes, distinct = pd.factorize(raw)
-    return _Column(codes, pd.Series([cell.strip() for cell in distinct], dtype=object))
+    return _Column(codes, pd.Series(list(map(str.strip, distinct.tolist())), dtype=object))
 
 
 def _read_text(path: Path, known: Collection[str]) -> str:
