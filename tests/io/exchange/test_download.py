@@ -1,6 +1,7 @@
 """Plans are tested against the archive's real index, and transfers against a small S3 server on loopback."""
 
 import hashlib
+import re
 import shutil
 import socket
 import threading
@@ -211,3 +212,22 @@ def test_a_plan_has_the_sizes_of_the_real_index(real_data, tmp_path, monkeypatch
     )
     printed = capsys.readouterr().out
     assert expected in printed and "CC BY-NC 4.0" in printed and not (tmp_path / "set").exists()
+
+
+def test_a_plan_for_cbis_ddsm_takes_every_mass_of_the_real_index(tmp_path, capsys):
+    """The tables are made from the index, whose PatientID is the first folder of the real tables' paths."""
+    index = pd.read_parquet(
+        pytest.importorskip("idc_index_data").IDC_INDEX_PARQUET_FILEPATH,
+        columns=["PatientID", "StudyInstanceUID", "SeriesInstanceUID"],
+        filters=[("collection_id", "==", "cbis_ddsm")],
+    )
+    paths = (index.agg("/".join, axis=1) + "/000000.dcm").groupby(index["PatientID"]).agg(list)
+    rows = ["patient_id,left or right breast,image view,pathology,image file path"]
+    rows[0] += ",cropped image file path,ROI mask file path"
+    for name, own in paths.items():
+        if mass := re.fullmatch("(Mass-[A-Za-z]+_(P_[0-9]+)_([A-Z]+)_([A-Z]+))_[0-9]+", name):
+            rows.append(",".join([*mass.groups()[1:], "BENIGN", *paths[mass[1]], own[0], own[-1]]))
+    (tmp_path / "mass_case_description_train_set.csv").write_text("\n".join(rows))
+    assert main(["download", "cbis-ddsm", "--tables", str(tmp_path), "--plan"]) == 0
+    printed = capsys.readouterr().out
+    assert len(rows) == 1 + 1696 and "1,592 volumes, 82.5 GB" in printed and "CC BY 3.0" in printed
