@@ -13,17 +13,18 @@ from monai_dbt.core.files import fingerprint
 from monai_dbt.core.results import Results
 from monai_dbt.io.dicom.header import is_dicom, read_header
 from monai_dbt.io.discovery import find_cases
-from monai_dbt.io.folders.dataset import BOX_COLUMNS, cases_table, read_cases, read_dataset
+from monai_dbt.io.folders.dataset import BOX_COLUMNS, cases_table, image_path, read_cases, read_dataset
 from monai_dbt.io.folders.results import holds_dataset, read_results
 from monai_dbt.io.naming import image_key
 from monai_dbt.metrics.scope import name_some
 
 logger = logging.getLogger(__name__)
 
+_LINKS = ".series"  # Hidden, so that a search of the images never finds their slices twice.
 _OF_RESULTS = ["status", "reason", "seen_in_training", "image_key"]  # In a folder that is both dataset and results.
 
 
-def read_inputs(images: Path, results_folder: Path) -> tuple[Dataset, Results]:
+def read_inputs(images: Path, results_folder: Path, out: Path) -> tuple[Dataset, Results]:
     """The cases under the ids that the results use, with any spacing that was supplied for the prediction."""
     results = read_results(results_folder)
     if not images.exists():
@@ -31,7 +32,7 @@ def read_inputs(images: Path, results_folder: Path) -> tuple[Dataset, Results]:
     if holds_dataset(images) or images.suffix.lower() == ".csv":
         dataset = _with_or_without_labels(images)
     else:
-        dataset = _folder_as_dataset(images, results)
+        dataset = _folder_as_dataset(images, results, out.absolute() / _LINKS)
     searched = results.cases.loc[results.cases["status"] == "ok", "case"]
     absent = searched[~searched.isin(dataset.cases["case"])]
     if len(searched) and len(absent) == len(searched):
@@ -57,7 +58,7 @@ def _with_or_without_labels(folder: Path) -> Dataset:
     return replace(dataset, cases=dataset.cases.assign(labelled=False))
 
 
-def _folder_as_dataset(folder: Path, results: Results) -> Dataset:
+def _folder_as_dataset(folder: Path, results: Results, links: Path) -> Dataset:
     """The images that the results speak of: known by their content or, if the results record none, by their name."""
     by_key, by_name = {}, defaultdict(list)
     for case in find_cases(folder)[0]:
@@ -68,8 +69,9 @@ def _folder_as_dataset(folder: Path, results: Results) -> Dataset:
     for name, key in results.cases.reindex(columns=["case", "image_key"]).to_numpy():
         matches = by_name[name] if pd.isna(key) else [by_key[key]] if key in by_key else []
         if len(matches) == 1:
-            case = matches[0]
-            rows.append((name, str(case.image), _patient(case) or name, case.study, case.side, case.view, False))
+            case, files = matches[0], _files(matches[0])
+            image = image_path(files, links / image_key(files)) if case.files and is_dicom(files[0]) else case.image
+            rows.append((name, str(image), _patient(case) or name, case.study, case.side, case.view, False))
     cases = pd.DataFrame(rows, columns=["case", "image", "patient", "study", "side", "view", "labelled"])
     return Dataset(cases, pd.DataFrame(columns=[*BOX_COLUMNS, "depth", "ignore"]), folder.resolve().name)
 

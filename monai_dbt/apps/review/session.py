@@ -60,8 +60,8 @@ class Review:
         self.out = Path(out) if out else Path(f"{Path(results).resolve()}-review")
         self.threshold, self.keep_labels = threshold, keep_labels
         self._lock = threading.RLock()
-        self._load()
         labels.require_review_folder(self.out)
+        self._load()
         with ExitStack() as held:
             held.enter_context(lock_folder(self.out))
             self._journal = Journal(self.out)
@@ -153,7 +153,7 @@ class Review:
 
     def _load(self) -> None:
         stamps = self._result_stamps()
-        self._dataset, self._results = read_inputs(*self._inputs)
+        self._dataset, self._results = read_inputs(*self._inputs, self.out)
         self._stamps, self._cases = stamps, {case.id: case for case in self._dataset}
         self._open, self._key = lru_cache(_OPEN_IMAGES)(OpenImage), cache(self._image_key)
         lesions = defaultdict(list)

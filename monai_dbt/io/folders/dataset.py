@@ -1,6 +1,8 @@
 """A dataset folder: ``cases.csv``, ``lesions.csv`` and, if a reader rejected places, ``negatives.csv``."""
 
 import os
+import shutil
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -82,9 +84,7 @@ def write_dataset(dataset: Dataset, folder: PathLike) -> None:
     folder = Path(os.path.abspath(folder))  # noqa: PTH100 - links stay as the user named them
     cases, lesions = dataset.cases.copy(), dataset.lesions
     for column in cases.columns.intersection(_PATH_COLUMNS):
-        cases[column] = cases[column].map(
-            lambda path: _relative(Path(path), folder) if path else "", na_action="ignore"
-        )
+        cases[column] = cases[column].map(lambda path: _relative(str(path), folder), na_action="ignore")
     unused = [name for name in ("depth", "ignore") if name in lesions and not lesions[name].dropna().any()]
     tables = {"cases.csv": cases, "lesions.csv": lesions.drop(columns=unused), "negatives.csv": dataset.negatives}
     if dataset.negatives.empty:
@@ -94,6 +94,27 @@ def write_dataset(dataset: Dataset, folder: PathLike) -> None:
             write_table(table, together.enter_context(atomic_path(folder / name)))
     if dataset.negatives.empty:
         (folder / "negatives.csv").unlink(missing_ok=True)
+
+
+def image_path(files: Sequence[Path], links: Path) -> Path:
+    """What ``cases.csv`` gives as the image of DICOM files. A series that shares its folder is linked in ``links``."""
+    if len(files) == 1:
+        return files[0]
+    folder, own = files[0].parent, set(files)
+    if {file.parent for file in own} == {folder} and all(file in own for file in folder.glob("[!.]*")):
+        return folder
+    wanted = {links / f"{number:04}.dcm": file for number, file in enumerate(files)}
+    links.mkdir(parents=True, exist_ok=True)
+    for link in set(links.glob("*.dcm")) - set(wanted):
+        link.unlink()
+    for link, file in wanted.items():
+        if link.resolve() != file.resolve():
+            link.unlink(missing_ok=True)
+            try:
+                link.symlink_to(file)
+            except OSError:  # Windows lets few users make links
+                shutil.copyfile(file, link)
+    return links
 
 
 def cases_table(folder: PathLike) -> Path:
@@ -220,5 +241,5 @@ def _absolute(text: str, folder: Path) -> str:
     return str(folder / text)
 
 
-def _relative(path: Path, folder: Path) -> str:
-    return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
+def _relative(path: str, folder: Path) -> str:
+    return path.removeprefix(f"{folder}{os.sep}").replace(os.sep, "/")

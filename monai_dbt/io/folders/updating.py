@@ -170,7 +170,7 @@ def _filled(cells: Mapping[Any, Any]) -> Row:
 def _table(rows: list[Row], earlier: pd.DataFrame | None) -> pd.DataFrame:
     """The rows under the earlier columns and then the new, with whole numbers written as such."""
     columns = dict.fromkeys([*(() if earlier is None else earlier.columns), *(name for row in rows for name in row)])
-    return pd.DataFrame(rows, columns=list(columns)).convert_dtypes(convert_string=False)
+    return pd.DataFrame(rows, columns=list(columns)).convert_dtypes()
 
 
 def _merge(row: Row, recorded: Row, cells: Mapping[str, Any]) -> None:

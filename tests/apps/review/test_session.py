@@ -17,6 +17,7 @@ from monai_dbt.core.errors import InputError
 from monai_dbt.io.naming import image_key
 from monai_dbt.metrics.hit_rules import assign_marks
 from tests.apps.review.reviews import PLACE, boxes, change, findings, judge, write_study
+from tests.io import dicom_files
 from tests.studies import results_of
 
 
@@ -160,6 +161,21 @@ def test_a_plain_folder_is_matched_by_content_or_else_by_name(tmp_path, tiny_coh
     (case,) = io.read_dataset(review.out).labelled()
     assert case.image.read_bytes() == files[0].read_bytes() and case.pixel_mm == 0.7 and case.side
     assert case.patient.startswith("patient-")
+
+
+def test_two_series_in_one_folder_are_each_shown_and_trained_on(tmp_path):
+    volumes = [dicom_files.noise(seed=seed) for seed in (1, 2)]
+    for prefix, volume in zip("ab", volumes, strict=True):
+        dicom_files.write_series(tmp_path / "export", volume, prefix)
+    found = io.find_cases(tmp_path / "export")[0]
+    names = [case.id for case in found]
+    cases = pd.DataFrame({"case": names, "status": "ok", "image_key": [image_key(case.files) for case in found]})
+    io.write_results(Results(results_of(names, []).marks, cases), tmp_path / "export/results")
+    for name in names:  # The second start finds the first one's folder among the images.
+        with Review(tmp_path / "export", tmp_path / "export/results") as review:
+            judge(review, name, {}, sign=True)
+    read = [io.read_case(case).array.tolist() for case in io.read_dataset(review.out).labelled()]
+    assert read == [io.read_case(case).array.tolist() for case in found] and read[0] != read[1]
 
 
 def test_results_of_other_cases_are_refused(study):

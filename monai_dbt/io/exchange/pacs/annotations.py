@@ -14,10 +14,11 @@ from monai_dbt.io.discovery import files_under
 from monai_dbt.io.exchange.pacs import dicom_objects, regions, tables
 from monai_dbt.io.exchange.pacs.catalogue import Catalogue, Entry, name_entries
 from monai_dbt.io.exchange.pacs.regions import MASK_SUFFIXES, OWN_MARK, Lesion
-from monai_dbt.io.folders.results import VIEWER_FILES, VIEWER_IMAGE
+from monai_dbt.io.folders.results import VIEWER_FILES, VIEWER_IMAGE, viewer_files
 from monai_dbt.io.volumes import image_suffix, open_case
 
 _MARKUPS, _TABLES = ".mrk.json", (".csv", ".tsv", ".xlsx", ".xls")
+_OTHER_FORMATS = (".fcsv", ".mrb", ".roi", ".npy", ".npz", ".mat")  # Beside an image, any other file is the exporter's.
 _FORMATS = "a NIfTI, NRRD or MetaImage mask, Slicer markups, a DICOM SEG or SR, or a table of boxes"
 
 
@@ -42,6 +43,10 @@ def read_annotations(paths: Sequence[Path], catalogue: Catalogue, passed_over: S
         counts = [reader.read(file, path) for file in tqdm(files, "Reading annotations", delay=2, leave=False)]
         if not any(counts):
             reader.found.problems.append(f"{path} {'holds no' if path.is_dir() else 'is no'} annotation: {_FORMATS}.")
+    for file, entries in reader.unread.items():
+        if entries.isdisjoint(reader.found.lesions):
+            reader.found.problems.append(f"{file} seems to annotate {name_entries(entries)}, but is not {_FORMATS}.")
+            reader.found.doubtful |= entries
     return reader.found
 
 
@@ -53,13 +58,16 @@ def _files(path: Path) -> list[Path]:
         files_under(path / "viewer" if (path / "marks.csv").is_file() and (path / "viewer").is_dir() else path)
     )
     ours = {file.parent for file in files if file.name == VIEWER_FILES["slicer"]}
-    return [file for file in files if file.parent not in ours or file.name not in (VIEWER_IMAGE, VIEWER_FILES["nifti"])]
+    shown = {file for folder in ours for file in (folder / VIEWER_IMAGE, *viewer_files(folder, ["nifti", "png"]))}
+    return [file for file in files if file not in shown]
 
 
 class _Reader:
     def __init__(self, catalogue: Catalogue) -> None:
         self.catalogue, self.found = catalogue, Annotations()
+        self.unread: dict[Path, set[Entry]] = {}  #: files of other formats, and the volumes that they seem to be about
         self._suspects: set[Entry] = set()
+        self._image_folders = {entry.files[0].parent for entry in catalogue.entries}
 
     def read(self, file: Path, root: Path) -> bool:
         """Add what a file says, and tell whether it is an annotation at all."""
@@ -70,8 +78,13 @@ class _Reader:
                 self._place(file, self._by_name(file, root), lambda source: regions.read_mask(file, source))
             elif file.suffix.lower() in _TABLES and not file.name.startswith("~$"):  # Excel's lock file
                 self._table(file)
+            elif is_dicom(file):
+                return self._dicom(file, root)
             else:
-                return is_dicom(file) and self._dicom(file, root)
+                may_annotate = file.parent not in self._image_folders or file.suffix.lower() in _OTHER_FORMATS
+                if may_annotate and (entries := self.catalogue.named_by(file, root)):
+                    self.unread[file] = entries
+                return False
         return True
 
     @contextmanager
@@ -120,10 +133,14 @@ class _Reader:
     def _dicom(self, file: Path, root: Path) -> bool:
         header = read_header(file, brief=True)
         modality = header.text("Modality")
-        if modality not in ("SEG", "SR") or (header.text("Manufacturer") == "monai_dbt" and file != root):
+        drawn = modality == "RTSTRUCT" or (modality == "PR" and dicom_objects.has_drawings(header.dataset))
+        if not (drawn or modality in ("SEG", "SR")) or (header.text("Manufacturer") == "monai_dbt" and file != root):
             return False
         images, series = dicom_objects.referenced_uids(header.dataset)
         referenced = self._with_uids(images, "sop") or self._with_uids(series, "series")
+        if drawn:
+            self.unread |= {file: referenced} if referenced else {}
+            return False
         if modality == "SEG":
             named = self.catalogue.named_by(file, root)
             entries = (referenced & named or referenced) if images else referenced or named
@@ -157,8 +174,12 @@ class _Reader:
             with self._naming_faults(where):
                 self._suspects = table.candidates(row)
                 entry = self._only(table.narrowed(row, self._suspects), "")
-                has_box = row.keys() & {"x", "y", "width", "height"}
-                self._add(file, entry, [tables.row_lesion(table, row, entry)] if has_box else [])
+                if tables.has_box(row):
+                    self._add(file, entry, [tables.row_lesion(table, row, entry)])
+                elif tables.is_finding(row.get("pathology")) or not row.get("labelled", True):
+                    self.found.doubtful.add(entry)  # Its box has yet to be drawn.
+                else:
+                    self._add(file, entry, [])
 
 
 def _own_mark(markup: dict) -> str | None:

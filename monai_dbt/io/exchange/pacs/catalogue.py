@@ -1,7 +1,6 @@
 """The volumes of an export: who and what each shows, its case in the dataset, and the names that others know it by."""
 
 import re
-import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -88,6 +87,7 @@ class Catalogue:
         problems: list[str],
     ) -> None:
         self.entries: list[Entry] = []
+        self.exported: set[Entry] = set()  #: those that were found now, and not only in the dataset
         self._index: dict[tuple[str, str], set[Entry]] = {}
         arrived = _read_all(found, problems)
         lost = self._keep_present(present)
@@ -110,6 +110,7 @@ class Catalogue:
                 lost.pop(name, None)
             else:
                 new.append(entry)
+            self.exported.add(entry)
             stem = entry.files[0].name.removesuffix(image_suffix(entry.files[0])) if len(entry.files) == 1 else ""
             self._add(entry, "file", [found_as, file_name(found_as), stem])
         problems += [
@@ -191,24 +192,6 @@ class Catalogue:
         for entry, name in zip(new, naming.numbered(wanted, ids), strict=True):
             entry.case = replace(entry.case, id=name, patient=pseudonyms[entry.person])
         self.entries += sorted(new, key=lambda entry: entry.case.id)
-
-
-def image_path(entry: Entry, dataset: Path) -> Path:
-    """What ``cases.csv`` gives as the image. A series that shares its folder gets a folder of links in the dataset."""
-    if len(entry.files) == 1:
-        return entry.files[0]
-    folder, own = entry.files[0].parent, set(entry.files)
-    if {file.parent for file in own} == {folder} and all(file in own for file in folder.glob("[!.]*")):
-        return folder
-    folder = dataset / "series" / file_name(entry.case.id)
-    folder.mkdir(parents=True, exist_ok=True)
-    for number, file in enumerate(entry.files):
-        (link := folder / f"{number:04}.dcm").unlink(missing_ok=True)
-        try:
-            link.symlink_to(file)
-        except OSError:  # Windows lets few users make links
-            shutil.copyfile(file, link)
-    return folder
 
 
 def name_entries(entries: Iterable[Entry]) -> str:

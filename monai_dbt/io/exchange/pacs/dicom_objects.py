@@ -45,6 +45,11 @@ def referenced_uids(dataset: pydicom.Dataset) -> tuple[set[str], set[str]]:
     return found["ReferencedSOPInstanceUID"], found["SeriesInstanceUID"]
 
 
+def has_drawings(state: pydicom.Dataset) -> bool:
+    """Whether a presentation state holds shapes, and not only a window or text."""
+    return any(item.get("GraphicObjectSequence") for item in state.get("GraphicAnnotationSequence", ()))
+
+
 def read_segmentation(path: Path, source: DicomSource) -> list[Lesion]:
     """A lesion for each separate piece of each segment. A fractional segment counts from one half."""
     import highdicom

@@ -10,13 +10,14 @@ import pandas as pd
 
 from monai_dbt.core.dataset import Case, Dataset
 from monai_dbt.core.errors import InputError, unknown_name
-from monai_dbt.core.files import PathLike, lock_folder
+from monai_dbt.core.files import PathLike, file_name, lock_folder
 from monai_dbt.io import naming
 from monai_dbt.io.dicom.header import is_dicom
 from monai_dbt.io.discovery import find_cases
 from monai_dbt.io.exchange.pacs import tables
 from monai_dbt.io.exchange.pacs.annotations import read_annotations
-from monai_dbt.io.exchange.pacs.catalogue import Catalogue, Entry, image_path
+from monai_dbt.io.exchange.pacs.catalogue import Catalogue, Entry
+from monai_dbt.io.folders.dataset import image_path
 from monai_dbt.io.folders.results import holds_dataset
 from monai_dbt.io.folders.updating import DatasetUpdate
 
@@ -56,7 +57,7 @@ def import_dicom(
         annotations: files, or folders of them: masks, 3D Slicer markups and segmentations, DICOM SEG and SR, and
             tables of boxes.
         table: a CSV or Excel table with pathology or other facts, by UID, accession number or patient.
-        unannotated: what a volume without an annotation is. An ``unlabelled`` one is never a negative.
+        unannotated: what a volume of this export without an annotation is. An ``unlabelled`` one is never a negative.
 
     Example:
         >>> from monai_dbt import io
@@ -85,11 +86,12 @@ def import_dicom(
         for entry in catalogue.entries:
             cells = _header_cells(entry, out) | facts.cells.get(entry, {})
             pathology = cells.get("pathology", update.cell(entry.case.id, "pathology"))
+            declared_normal = unannotated == "normal" and entry in catalogue.exported
             if entry in with_lesions or (update.was_annotated(entry.case.id) and entry not in marked.doubtful):
                 cells["labelled"] = True
             elif entry in marked.doubtful or entry in facts.doubtful or tables.is_finding(pathology):
                 cells["labelled"] = False
-            elif "labelled" not in cells and (unannotated == "normal" or tables.is_normal(pathology)):
+            elif "labelled" not in cells and (declared_normal or tables.is_normal(pathology)):
                 cells["labelled"] = True
             update.set_case(entry.case.id, cells)
         dataset = update.write()
@@ -125,7 +127,7 @@ def _header_cells(entry: Entry, out: Path) -> dict[str, Any]:
     case = entry.case
     cells = {"patient": case.patient, "study": case.study, "side": case.side, "view": case.view}
     cells |= dict(zip(("series_uid", "sop_uid"), entry.uids, strict=True))
-    return {"image": str(image_path(entry, out)), **cells} if entry.moved else {}
+    return {"image": str(image_path(entry.files, out / "series" / file_name(case.id))), **cells} if entry.moved else {}
 
 
 def _notes(dataset: Dataset, facts: tables.Facts, table: PathLike | None) -> list[str]:
@@ -133,7 +135,13 @@ def _notes(dataset: Dataset, facts: tables.Facts, table: PathLike | None) -> lis
     if facts.withheld:
         notes.append(f"Not copied from {table}, as they may name a patient: {', '.join(facts.withheld)}.")
     stated = cases.reindex(columns=["side", "view", "pathology"])
+    marked = cases["case"].isin(dataset.lesions["case"])
+    breasts = [cases["patient"], *(cases.get(name, cases["case"]) for name in ("study", "side"))]
+    in_marked_breast = marked.groupby(breasts).transform("any").eq(True)
     counts = {
+        "count as normal, though another view of their breast has a lesion": in_marked_breast
+        & ~marked
+        & cases["labelled"],
         "have a pathology but no lesion, and stay unlabelled": stated["pathology"].map(tables.is_finding)
         & ~cases["labelled"],
         "do not state their side or view; give 'side' and 'view' in the table": pd.isna(stated[["side", "view"]]).any(

@@ -1,5 +1,6 @@
 """Tables that name volumes by UID, accession number or patient: lists of boxes, and facts such as pathology."""
 
+import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -44,6 +45,7 @@ _IDENTIFYING = re.compile(
 _FROM_THE_IMAGE = ("image", "projections", "slices", "rows", "columns", "turned")
 _TYPED = ("split", "fold", "pixel_mm", "slice_mm", "labelled", "labeled")
 _BOX: dict[str, ColumnType] = dict.fromkeys(("x", "y", "width", "height"), "number")
+_OF_A_LESION: dict[str, ColumnType] = {**_BOX, **LESION_OPTIONS, "slice": "integer", "frame": "integer"}
 _BOTH_SIDES = ("b", "both", "bilateral")
 _NORMAL, _NO_FINDING = re.compile("normal|healthy"), re.compile(r"0|n|no|false|neg|negative|no \w+")
 
@@ -74,7 +76,9 @@ class KeyedTable:
         known = [key for key in keys if any(catalogue.find(cell, *keys[key]) for cell in table[key].dropna())]
         self.path, self.table, self._catalogue = path, table, catalogue
         self._keys = {key: keys[key] for key in known or keys}  # not a column "study" that means something else
-        self.withheld = [name for name in table if name not in keys and _IDENTIFYING.search(_words(name))]
+        others = table.columns.difference([*keys, *_OTHER_NAMES, *optional], sort=False)
+        names = {number: self._patient_names(row) for number, row in table[list(keys)].to_dict("index").items()}
+        self.withheld = [n for n in others if _IDENTIFYING.search(_words(n)) or _holds_names(table[n], names)]
         self._facts = table.columns.difference([*keys, *self.withheld, "date", *_FROM_THE_IMAGE], sort=False)
 
     def __iter__(self) -> Iterator[tuple[str, Row]]:
@@ -98,6 +102,11 @@ class KeyedTable:
             raise InputError(f"its {' and '.join(found)} belong to different volumes.")
         return entries
 
+    def _patient_names(self, row: Row) -> Collection[str]:
+        with suppress(InputError):
+            return next(iter(self.candidates({key: cell for key, cell in row.items() if not pd.isna(cell)}))).aliases
+        return ()
+
     def narrowed(self, row: Row, entries: set[Entry]) -> set[Entry]:
         """Those with the row's side, view and date. A row with a volume's UID may supply what its header lacks."""
         wanted = side_and_view(row.get("view"), row.get("side"))
@@ -118,11 +127,16 @@ class KeyedTable:
 
 
 def box_table(path: Path, catalogue: Catalogue, problems: list[str]) -> KeyedTable:
-    """A table with a row for each lesion. A row without a box says that its volume has none."""
-    table = KeyedTable(path, catalogue, _BOX | LESION_OPTIONS | {"slice": "integer", "frame": "integer"}, problems)
+    """A table with a row for each lesion. A row without a box or a finding says that its volume has none."""
+    table = KeyedTable(path, catalogue, _OF_A_LESION | {"labelled": "flag", "labeled": "flag"}, problems)
     if missing := [name for name in _BOX if name not in table.table]:
         raise InputError(f"{path} is no table of boxes: it lacks the columns {', '.join(missing)}.")
     return table
+
+
+def has_box(row: Row) -> bool:
+    """Whether a row gives a box, or a part of one."""
+    return not row.keys().isdisjoint(_BOX)
 
 
 def row_lesion(table: KeyedTable, row: Row, entry: Entry) -> Lesion:
@@ -164,6 +178,10 @@ def read_facts(path: Path, catalogue: Catalogue, with_lesions: Collection[Entry]
             entries = table.candidates(row)
             entries = table.narrowed(row, entries)
             cells = table.facts(row) | side_and_view(row.get("view"), row.get("side"))
+            if row.keys() >= _BOX.keys():
+                cells = {name: cell for name, cell in cells.items() if name not in _OF_A_LESION}
+                if entries.isdisjoint(with_lesions):
+                    raise InputError("its box is no lesion of the dataset. Name this table among the annotations too.")
             for entry in entries:
                 for name in cells.keys() - {"pathology"}:
                     if cells[name] is not None:
@@ -259,6 +277,13 @@ def _rows(values: Mapping[Any, str]) -> str:
 
 def _words(name: str) -> str:
     return re.sub(r"[\W_]+", " ", name).lower()
+
+
+def _holds_names(cells: pd.Series, names: Mapping[Any, Collection[str]]) -> bool:
+    """Whether most cells hold a word of the name of their row's patient, or any her first and last name together."""
+    rows = [(_words(str(cell)).split(), names[row]) for row, cell in cells.dropna().items() if names[row]]
+    mostly = sum(any(word in own for word in words) for words, own in rows) > len(rows) / 2
+    return mostly or any(one + other in own for words, own in rows for one, other in itertools.pairwise(words))
 
 
 def _same_date(cell: str, date: str) -> bool:

@@ -261,3 +261,50 @@ def test_a_mock_export_gives_back_its_cohort(tiny_cohort, tmp_path):
     assert sorted(done.dataset.cases["split"]) == sorted(cohort.cases["split"])
     ours, theirs = (each.lesions[["x", "y", "width", "height", "slice", "depth"]] for each in (done.dataset, cohort))
     assert sorted(ours.to_numpy().tolist()) == sorted(theirs.to_numpy().tolist())
+
+
+def test_a_folder_of_normal_exams_does_not_make_earlier_volumes_normal(hospital):
+    hospital.mask("1.1.1.0", (3, 4))
+    hospital.run()
+    hospital.exam(3, export=hospital.folder / "normals")
+    cases = hospital.run(export=hospital.folder / "normals", unannotated="normal")
+    assert list(cases.index[cases["labelled"]]) == ["1.1.1.0", "1.3.1.0", "1.3.1.1", "1.3.1.2", "1.3.1.3"]
+    assert not hospital.done.notes
+    hospital.run(unannotated="normal")
+    assert "1 volumes" in hospital.done.notes[0] and "another view of their breast" in hospital.done.notes[0]
+
+
+def test_an_annotation_of_another_format_is_named_and_its_volume_is_not_normal(hospital):
+    hospital.mask("1.1.1.0", (3, 4))
+    for name in ("masks/1.1.1.0.png", "masks/1.1.1.1.png", "masks/notes.txt", f"export/{NAMES[2]}/1/1.2.1.1.jpg"):
+        (hospital.folder / name).write_bytes(b"other")
+    for series, shapes in (("1.2.1.2", [files.item(GraphicType="CIRCLE")]), ("1.2.1.3", [])):
+        state = {
+            "SOPClassUID": "1.2.840.10008.5.1.4.1.1.11.1",
+            "ReferencedSeriesSequence": [files.item(SeriesInstanceUID=series)],
+            "GraphicAnnotationSequence": [files.item(GraphicObjectSequence=shapes)],
+        }
+        files.write(hospital.export / f"state{series[-1]}.dcm", Modality="PR", **state)
+    done = io.import_dicom(hospital.export, hospital.out, hospital.folder, unannotated="normal")
+    assert list(done.dataset.cases.query("not labelled")["series_uid"].sort_values()) == ["1.1.1.1", "1.2.1.2"]
+    assert ["state2.dcm" in done.problems[0], "1.1.1.1.png" in done.problems[1], len(done.problems)] == [True, True, 2]
+
+
+def test_one_sheet_with_boxes_and_pathology_never_makes_a_lesion_normal(hospital):
+    rows = [
+        "1.1.1.0,3,4,5,6,2,,",
+        "1.1.1.0,20,24,5,6,2,,",
+        "1.2.1.0,,,,,,cancer,",
+        "1.2.1.2,,,,,,,no",
+        "1.1.1.2,,,,,,,",
+    ]
+    cases = hospital.run("\n".join(["UID,x,y,width,height,slice,pathology,labelled", *rows]), unannotated="normal")
+    assert not cases.loc["1.1.1.0", "labelled"] and "among the annotations" in hospital.done.problems[0]
+    done = io.import_dicom(hospital.export, hospital.folder / "new", *[hospital.folder / "table.csv"] * 2)
+    assert sorted(done.dataset.labelled().cases["series_uid"]) == ["1.1.1.0", "1.1.1.2"]
+    assert len(done.dataset.lesions) == 2 and not done.problems and "x" not in done.dataset.cases
+
+
+def test_names_stay_out_of_the_dataset_under_any_heading(hospital):
+    cases = hospital.run("MRN,Nom,remark,site\n771,QUIXLEY,,north\n772,Zebedee,seen with Ottilie Zebedee's son,south")
+    assert "site" in cases and not {"Nom", "remark"} & set(cases) and "Nom, remark" in hospital.done.notes[0]
