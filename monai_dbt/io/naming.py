@@ -79,17 +79,27 @@ def without_paths(message: str, paths: Iterable[Path], root: Path | None, aliase
 
 def source_and_reason(case: Case, reason: str = "") -> dict[str, Any]:
     """A case's ``source``, and the ``reason`` why it failed, as results show them."""
-    paths = [path for path in (case.image, *case.files, case.projections) if isinstance(path, Path)]
-    root, aliases = (case.root, dict(case.aliases)) if isinstance(case, FoundCase) else (None, {})
-    if not isinstance(case.image, Path):
-        return {"source": None, "reason": without_paths(reason, paths, root, aliases)}
-    with suppress(InputError), reading(case.image):
-        files = case.files or (sorted(case.image.iterdir()) if case.image.is_dir() else [case.image])
-        paths += files
-        if first := next(filter(is_dicom, files), None):
-            aliases = name_aliases(read_header(first, brief=True)) | aliases
-    source = shown_path(case.image, root, aliases)
+    paths, aliases = _paths_and_aliases(case)
+    root = case.root if isinstance(case, FoundCase) else None
+    source = shown_path(case.image, root, aliases) if isinstance(case.image, Path) else None
     return {"source": source, "reason": reason and without_paths(reason, paths, root, aliases)}
+
+
+def without_patient(case: Case, error: object) -> str:
+    """A message about a case's image, without the patient's name that its path may hold."""
+    return without_names(str(error), _paths_and_aliases(case)[1])
+
+
+def _paths_and_aliases(case: Case) -> tuple[list[Path], dict[str, str]]:
+    paths = [path for path in (case.image, *case.files, case.projections) if isinstance(path, Path)]
+    aliases = dict(case.aliases) if isinstance(case, FoundCase) else {}
+    if isinstance(case.image, Path):
+        with suppress(InputError), reading(case.image):
+            files = case.files or (sorted(case.image.iterdir()) if case.image.is_dir() else [case.image])
+            paths += files
+            if first := next(filter(is_dicom, files), None):
+                aliases = name_aliases(read_header(first, brief=True)) | aliases
+    return paths, aliases
 
 
 def input_keys(cases: Iterable[Case]) -> list[str]:

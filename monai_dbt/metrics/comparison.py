@@ -119,7 +119,7 @@ def compare(dataset: Dataset, results: Mapping[str, Results | Sequence[Results]]
         {1.0}
     """
     if len(results) < 2:
-        raise InputError(f"A comparison needs at least two results, not {len(results)}.")
+        raise InputError(f"A comparison needs at least two methods, not {len(results)}.")
     if options.get("bootstrap") == 0:
         raise InputError("A comparison needs bootstrap samples for its paired differences.")
     return evaluate_runs(dataset, results, **options)

@@ -17,6 +17,7 @@ from monai_dbt.core.errors import InputError
 from monai_dbt.core.parallel import map_in_threads
 from monai_dbt.detectors.base import Detector
 from monai_dbt.io import VolumeSource, open_case
+from monai_dbt.io.naming import without_patient
 from monai_dbt.io.pictures import as_picture
 from monai_dbt.reporting.exams import Hanging, View, hang
 from monai_dbt.reporting.gallery import Finding, Row
@@ -83,14 +84,14 @@ def region_around(rows: Sequence[Row], shape: tuple[int, int, int], spacing: tup
     return Region(int(corner[1]), int(corner[0]), int(sides[1]), int(sides[0]))
 
 
-def _take_case(pictures: list[Picture]) -> Exception | None:
+def _take_case(pictures: list[Picture]) -> str | None:
     """Fills the pictures of one case, and returns what stopped that."""
     try:
         source = open_case(pictures[0].view.case)
         for picture in pictures:
             _take(picture, source)
     except (InputError, OSError) as error:
-        return error
+        return without_patient(pictures[0].view.case, error)
     return None
 
 
@@ -119,7 +120,8 @@ def _add_explanation(picture: Picture, detector: Detector) -> None:
     try:
         explanation = picture.finding.mark and detector.explain(picture.view.case, picture.finding.mark)
     except (InputError, OSError) as error:
-        logger.warning(f"The report lacks a heat map of case {picture.finding.case!r}: {error}")
+        reason = without_patient(picture.view.case, error)
+        logger.warning(f"The report lacks a heat map of case {picture.finding.case!r}: {reason}")
         return
     if explanation and picture.region:
         overlays = overlay_images(explanation, *picture.region)

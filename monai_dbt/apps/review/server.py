@@ -59,7 +59,7 @@ def build_app(review: Review, token: str) -> flask.Flask:
         if isinstance(error, HTTPException):
             return flask.Response(error.description, error.code, mimetype="text/plain")
         status = 409 if isinstance(error, ConflictError) else 500 if isinstance(error, OSError) else 422
-        return flask.Response(str(error), status, mimetype="text/plain")
+        return flask.Response(review.without_names(error, request.args.get("case")), status, mimetype="text/plain")
 
     @app.get(f"/{token}/")
     def page() -> flask.Response:

@@ -19,7 +19,7 @@ from monai_dbt.core.dataset import Dataset
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.files import PathLike, file_stamps, lock_folder
 from monai_dbt.core.results import marks_to_show, operating_threshold
-from monai_dbt.io.naming import image_key
+from monai_dbt.io.naming import image_key, without_patient
 from monai_dbt.io.volumes import open_case
 from monai_dbt.reporting.exams import Exam, View, group_exams, notes_of, slices_of
 
@@ -106,6 +106,10 @@ class Review:
     def image(self, case: str) -> OpenImage:
         """A case's image."""
         return self._open(self._view(case))
+
+    def without_names(self, error: Exception, case: str | None) -> str:
+        """An error's message, without the patient's name that the path of a case may hold."""
+        return without_patient(self._cases[case], error) if case in self._cases else str(error)
 
     def act(self, action: Action) -> Action:
         """Put an action on the disk, and return it as it was done: with its boxes cut to their images.

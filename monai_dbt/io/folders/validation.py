@@ -17,6 +17,7 @@ from monai_dbt.core.errors import InputError, raise_problems
 from monai_dbt.core.files import content_key
 from monai_dbt.io.dicom.source import DicomSource
 from monai_dbt.io.folders.dataset import leaks
+from monai_dbt.io.naming import without_patient
 from monai_dbt.io.spacing import spacing_fault
 from monai_dbt.io.volumes import open_case
 
@@ -74,7 +75,7 @@ def check_images(dataset: Dataset) -> ImageCheck:
         try:
             source = open_case(case)
         except InputError as error:
-            problems.append(f"Case {case.id!r}: {error}")
+            problems.append(f"Case {case.id!r}: {without_patient(case, error)}")
             continue
         uid = source.frames[0][0].text("SOPInstanceUID") if isinstance(source, DicomSource) else None
         if uid and uids.get(case.id, uid) != uid:  # as when the next export reuses the names of the last

@@ -1,18 +1,24 @@
 """Who is served, and what."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from benchmarks import clinical_volume
+from monai_dbt import io
 from monai_dbt.apps.review.images import OpenImage
 from monai_dbt.apps.review.session import Review
 from monai_dbt.cli.main import main
 from monai_dbt.core import Case, Volume
 from monai_dbt.core.volume import Window
+from monai_dbt.engines import write_evaluation
+from monai_dbt.io.folders.validation import check_images
 from monai_dbt.reporting.exams import View
 from tests.apps.review.reviews import write_study
+from tests.io import dicom_files
+from tests.studies import dataset_of, results_of
 
 server = pytest.importorskip("monai_dbt.apps.review.server", exc_type=ModuleNotFoundError)
 
@@ -96,3 +102,17 @@ def test_a_jpeg_2000_slice_is_sent_without_its_air_and_in_its_place(tmp_path, mo
 def test_a_port_that_cannot_be_had_is_a_short_message(study, tmp_path, capsys):
     assert main(["review", *map(str, study), "--out", str(tmp_path), "--port", "70000"]) == 2
     assert "Port 70000 cannot be used" in capsys.readouterr().err
+
+
+def test_a_damaged_image_is_named_without_the_patient_in_its_path(tmp_path, caplog):
+    image = dicom_files.write(tmp_path / "QUIXLEY_HESTER/a.dcm", PatientName="Quixley^Hester")
+    image.write_bytes(image.read_bytes()[:-500])
+    dataset, results = dataset_of(["a"], [("a", 2, 2, 9, 9, 1)]), results_of(["a"], [])
+    dataset = replace(dataset, cases=dataset.cases.assign(image=str(image)))
+    io.write_dataset(dataset, tmp_path / "data")
+    io.write_results(results, tmp_path / "results")
+    with Review(tmp_path / "data", tmp_path / "results") as review:
+        page = server.build_app(review, "secret").test_client().get("/secret/api/volume?case=a").text
+    write_evaluation(dataset, results, tmp_path / "results", bootstrap=0)
+    for message in (page, caplog.text, *check_images(dataset).problems):
+        assert "a.dcm is truncated" in message and "QUIXLEY" not in message
