@@ -14,7 +14,7 @@ from pathlib import Path
 
 from starter_data import training_set
 
-from monai_dbt import data, engines, io, load_detector
+from monai_dbt import data, engines, io, load_detector, metrics
 from monai_dbt.core import Dataset
 from monai_dbt.data.simulation.settings import COHORT_PRESETS
 from monai_dbt.detectors.slicewise.model import stored_network
@@ -22,24 +22,26 @@ from monai_dbt.detectors.store import read_description, starter_folder, write_mo
 from monai_dbt.metrics.evaluation import SLICE_FPS, VOLUME_FPS
 from monai_dbt.reporting.tables import evaluation_text
 
+FILM_FPS = 0.5  # Simulated tissue gives too few false marks to set a threshold for real tissue.
 UNSEEN = {"cases": 40, "seed": 101, "settings": replace(COHORT_PRESETS["default"], split_shares=(0, 0, 1))}
 
 
-def make(films: Path, out: Path) -> None:
-    """Train, and store only the trained tensors, as float16."""
-    dataset, run = training_set(films, out / "data"), out / "run"
-    engines.run_bundle("cunet", {"recipe": "starter", "dataset_dir": dataset, "output_dir": run})
+def store(dataset: Dataset, run: Path, out: Path) -> None:
+    """Write the run's trained tensors alone, as float16, with a threshold from the held-out films."""
     trained = {name: each.half() for name, each in stored_network(run).named_parameters() if each.requires_grad}
-    description, listed = read_description(run / "models"), io.read_dataset(dataset).split("train")
+    description, listed = read_description(run / "models"), dataset.split("train")
     images = listed.select(listed.cases.drop_duplicates("image")["case"])  # Each volume is listed several times.
     description["trained_on"] |= {"cases": len(images), "lesions": len(images.lesions), "films_and_simulated": True}
+    films = metrics.evaluate(dataset, io.read_results(run / "eval"), "centre", SLICE_FPS, bootstrap=0)
+    threshold = {"score": films.threshold(FILM_FPS), "false_positives": FILM_FPS, "per": "film", "rule": "centre"}
+    description["threshold"] = threshold | {"validation_cases": len(films.matches.cases)}
     write_model(out / "models", description | {"name": "starter", "trained_only": True}, trained)
 
 
 def masses_only(dataset: Dataset) -> Dataset:
-    """Other kinds of lesion count neither as misses nor as false marks."""
-    lesions = dataset.lesions
-    return replace(dataset, lesions=lesions.assign(ignore=lesions["ignore"] | (lesions["kind"] != "mass")))
+    """Other kinds of lesion count neither as misses nor as false marks. No case is training data here."""
+    cases, lesions = dataset.cases.drop(columns="split", errors="ignore"), dataset.lesions
+    return replace(dataset, cases=cases, lesions=lesions.assign(ignore=lesions["ignore"] | (lesions["kind"] != "mass")))
 
 
 def score(out: Path, name: str, dataset: Dataset, rule: str, fps: tuple[float, ...]) -> None:
@@ -55,8 +57,10 @@ def main() -> None:
     parser.add_argument("--install", action="store_true")
     args = parser.parse_args()
 
-    if not (args.out / "models" / "model.json").exists():
-        make(args.films, args.out)
+    dataset, run = training_set(args.films, args.out / "data"), args.out / "run"
+    if not (run / "eval" / "metrics.json").exists():
+        engines.run_bundle("cunet", {"recipe": "starter", "dataset_dir": dataset, "output_dir": run})
+    store(io.read_dataset(dataset), run, args.out)
     if args.install:
         shutil.copytree(args.out / "models", starter_folder() / "models", dirs_exist_ok=True)
     if args.slices:

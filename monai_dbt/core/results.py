@@ -17,6 +17,7 @@ MOST_SHOWN_WITHOUT_THRESHOLD = 3
 _CAUTIONS = {
     "simulated images": "its marks say nothing about patients",
     "single slices": "expect more false marks in whole volumes",
+    "film mammograms and simulated volumes": "expect more false marks in real volumes, on which it is untested",
 }
 
 
@@ -71,12 +72,11 @@ class Results:
 
 
 def training_limits(about: Mapping[str, Any]) -> list[str]:
-    """What a model's training was confined to: ``simulated images``, ``single slices``, both or neither."""
+    """What a model's training was confined to, such as ``simulated images`` or ``single slices``."""
     trained_on = _part(about, "trained_on")
     single_slices = trained_on.get("single_slices", _part(about, "threshold").get("per") == "slice")
-    return [
-        limit for limit, holds in zip(_CAUTIONS, (trained_on.get("simulated"), single_slices), strict=True) if holds
-    ]
+    held = trained_on.get("simulated"), single_slices, trained_on.get("films_and_simulated")
+    return [limit for limit, holds in zip(_CAUTIONS, held, strict=True) if holds]
 
 
 def cautions(about: Mapping[str, Any]) -> list[str]:

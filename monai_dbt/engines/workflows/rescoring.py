@@ -76,6 +76,8 @@ class _Rescorer(Detector):
         name = f"{self.first.about.get('model', 'a detector')}, {joined} mutual information"
         limits = {*training_limits(self.first.about), *training_limits(self.second.describe())}
         trained_on = {"simulated": "simulated images" in limits, "single_slices": "single slices" in limits}
+        if "film mammograms and simulated volumes" in limits:
+            trained_on["films_and_simulated"] = True
         blend = self.blend and self.blend.model_dump()
         return {"model": name, "blend": blend, "trained_on": trained_on, "threshold": self.threshold}
 

@@ -34,7 +34,11 @@ _MAY_BE_EMPTY = {
     "PatientSex": "[MFO]",
 }
 _NAMES = ("PatientName", "ReferringPhysicianName")
-_SHORT_CAUTIONS = {"simulated images": "simulated training", "single slices": "single-slice training"}
+_SHORT_CAUTIONS = {
+    "simulated images": "simulated training",
+    "single slices": "single-slice training",
+    "film mammograms and simulated volumes": "film training",
+}
 _PLACE = ("x", "y", "width", "height", "slice")
 _MASS = Code("4147007", "SCT", "Mass")
 _SCORE = Code("SCORE", "99MONAIDBT", "Detection score")
