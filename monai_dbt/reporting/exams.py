@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from monai_dbt.core.dataset import Case
+from monai_dbt.core.files import fingerprint
 from monai_dbt.core.results import EXAM_COLUMNS, SPACING_COLUMNS, STATUS_COLUMNS, Results, cautions
 from monai_dbt.io.source import VolumeSource
 
@@ -86,12 +87,14 @@ def group_exams(cases: Iterable[Case], results: Results) -> list[Exam]:
         view = View(case, rows.get(case.id, {}))
         key = (None if case.patient == case.id else case.patient, case.study or view.result.get("study"))
         groups[key if any(key) else (case.id,)].append(view)
-    exams = []
+    names = {key: _name(*key, views=views) for key, views in groups.items() if 1 < len(views) <= MOST_VIEWS}
+    exams, uses = [], Counter(names.values())
     for key, views in groups.items():
-        if len(views) > MOST_VIEWS or len(views) == 1:
+        if key not in names:
             exams += [Exam(view.case.id, [view]) for view in views]
-        else:
-            exams.append(Exam(_name(*key, views=views), sorted(views, key=_hanging_order)))
+        else:  # Ids may share only words that all ids have, as a node's do.
+            name = names[key] if uses[names[key]] == 1 else f"{key[0] or names[key]} / S{fingerprint(key[1])[:4]}"
+            exams.append(Exam(name, sorted(views, key=_hanging_order)))
     return exams
 
 

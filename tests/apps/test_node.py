@@ -313,3 +313,20 @@ def test_review_opens_the_folder_while_the_node_runs(tmp_path):
         with Review(out, out) as review:
             (listed,) = review.worklist()["exams"]
             assert (listed["views"], listed["marks"], listed["state"]) == (["R CC", "L CC"], 2, "unread")
+
+
+def test_the_worklist_tells_exams_apart_and_keeps_a_damaged_view_in_its_own(tmp_path):
+    paths = [
+        volume(
+            tmp_path / f"{study}{side}.dcm", StudyInstanceUID=f"1.2.3.{study}", ImageLaterality=side, ViewPosition="CC"
+        )
+        for study in (1, 2)
+        for side in "LR"
+    ]
+    paths[0].write_bytes(paths[0].read_bytes()[:-500])
+    with node(tmp_path / "out") as running:
+        assert send(running.port, paths) == [0] * 4 and running.wait_until_idle(30)
+    with Review(tmp_path / "out", tmp_path / "out") as review:
+        exams = review.worklist()["exams"]
+    assert sorted((exam["unsearched"], exam["views"]) for exam in exams) == [(n, ["R CC", "L CC"]) for n in (0, 1)]
+    assert exams[0]["name"] != exams[1]["name"]

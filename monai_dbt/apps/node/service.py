@@ -23,7 +23,7 @@ from monai_dbt.core.results import cautions, marks_to_show
 from monai_dbt.detectors.base import Detector
 from monai_dbt.engines.workflows.predict import outcome_of, results_of
 from monai_dbt.engines.workflows.viewer_files import DICOM_FORMATS, write_outputs
-from monai_dbt.io.dicom.header import read_header
+from monai_dbt.io.dicom.header import read_header, study_side_and_view
 from monai_dbt.io.folders.results import viewer_files
 from monai_dbt.io.naming import FoundCase
 
@@ -192,7 +192,7 @@ class Node:
             outcome = "failed, so no report is made"
             if row["status"] == "ok":
                 outcome = marks_to_show(marks, self._folder.about, row["slices"], self.threshold)[1].removesuffix(".")
-        if self._folder.record(arrival, row | {"patient": _pseudonym(files) or case.id}, marks):
+        if self._folder.record(arrival, {"patient": case.id} | _exam_of(files) | row, marks):
             self._reported.discard(case.id)
             logger.info(f"{case.id}: {outcome}. {self._folder.waiting:,} waiting.")
 
@@ -211,10 +211,11 @@ class Node:
             self._reported.add(name)
 
 
-def _pseudonym(files: Sequence[Path]) -> str | None:
-    """The same code for all of a patient's volumes, so that training never splits her between two sets."""
+def _exam_of(files: Sequence[Path]) -> dict[str, Any]:
+    """The study, side, view and a code for the patient. So a failed view stays in its exam, and she in one split."""
     with suppress(InputError), reading("the header"):
         header = read_header(files[0], brief=True)
         identity = [header.text(name) for name in ("PatientID", "IssuerOfPatientID", "PatientBirthDate")]
-        return f"patient-{fingerprint(identity if identity[0] else header.text('StudyInstanceUID'))[:12]}"
-    return None
+        patient = f"patient-{fingerprint(identity if identity[0] else header.text('StudyInstanceUID'))[:12]}"
+        return {**study_side_and_view(header), "patient": patient}
+    return {}
