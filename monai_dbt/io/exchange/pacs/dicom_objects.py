@@ -123,7 +123,7 @@ def _frame_map(header: Header, frame: int, source: DicomSource, slices: dict[tup
     """Where a frame lies: on the slice that it names if it has that slice's pixels, else at its position."""
     size: tuple[int, ...] = (header.dataset.Rows, header.dataset.Columns)
     cosines = np.array(header.numbers("PlaneOrientationSequence", "ImageOrientationPatient", frame))
-    images = header.holder("DerivationImageSequence", "SourceImageSequence", frame).get("SourceImageSequence") or ()
+    images = header.holder("DerivationImageSequence", "SourceImageSequence", frame).get("SourceImageSequence") or []
     if len(images) == 1 and size == source.shape[1:] and (index := _referenced_slice(images[0], slices)) is not None:
         image, number = source.frames[index]
         own = image.numbers("PlaneOrientationSequence", "ImageOrientationPatient", number)
