@@ -1,10 +1,14 @@
 import os
+import sys
 from pathlib import Path
 
+import absl.logging
 import pytest
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # The workers already fill the cores.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+# TensorBoard's logger would close the stream that pytest captures, when a bundle first sets logging up.
+absl.logging.get_absl_handler().python_handler.stream = sys.__stderr__
 
 
 @pytest.fixture(scope="session", autouse=True)

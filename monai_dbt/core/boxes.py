@@ -10,7 +10,8 @@ import pandas as pd
 
 LESION = 1
 IGNORED = -1  #: neither lesion nor background: a lesion that is left out, out of focus or mostly cropped away
-PADDING = 0  #: no target: fills a batch's boxes up to a common count, or marks a lesion's echo far out of focus
+ECHO = -2  #: background that crops seek out: a lesion's echo far out of focus, or a mark that a reader rejected
+PADDING = 0  #: of the boxes without an area that fill a batch up. On a real box, any label from 0 is a lesion.
 
 
 def boxes_from_table(table: pd.DataFrame) -> np.ndarray:

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, Sampler
 
-from monai_dbt.core.boxes import IGNORED, LESION, PADDING, box_areas, boxes_from_table, clip_boxes
+from monai_dbt.core.boxes import ECHO, IGNORED, LESION, PADDING, box_areas, boxes_from_table, clip_boxes
 from monai_dbt.core.dataset import Dataset
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.parallel import rank, thread_budget, world_size
@@ -101,10 +101,8 @@ class SliceDataset(torch.utils.data.Dataset):
         central, depths = self._extents(volume, lesions)
         away = abs(centre - central) / depths
         boxes = clip_boxes(volume.canvas.to_canvas(np.vstack([self._boxes[lesions], sought])), volume.canvas.size)
-        labels = np.select(
-            [self._ignore[lesions], away <= IN_FOCUS, away <= VISIBLE], [IGNORED, LESION, IGNORED], PADDING
-        )
-        labels = np.pad(labels, (0, len(boxes) - len(labels)), constant_values=PADDING)
+        labels = np.select([self._ignore[lesions], away <= IN_FOCUS, away <= VISIBLE], [IGNORED, LESION, IGNORED], ECHO)
+        labels = np.pad(labels, (0, len(boxes) - len(labels)), constant_values=ECHO)
         shown = box_areas(boxes) > 0
         image = volume.stacks(centre)
         whole = {"tissue": volume.tissue, "whole_slice": image[1]}
@@ -143,6 +141,7 @@ def collate_slices(samples: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
         convert_to_tensor(sample.get("labels", [LESION] * len(own)), torch.int64, wrap_sequence=True)
         for sample, own in zip(samples, boxes, strict=True)
     ]
+    labels = [own.clamp(max=LESION).masked_fill(own == 0, LESION) for own in labels]  # There is one class.
     batch["boxes"] = pad_sequence([*boxes, torch.zeros(1, 4)], batch_first=True)[:-1]
     batch["labels"] = pad_sequence([*labels, torch.tensor([PADDING])], batch_first=True, padding_value=PADDING)[:-1]
     return batch

@@ -60,6 +60,7 @@ class Detector(ABC):
         """The marks of a file, a series folder, a volume or a case, with the columns of ``marks.csv``.
 
         A ``MetaTensor`` is a volume ``(1, Z, Y, X)`` with its spacing, as ``LoadImaged`` gives it with ``DBTReader``.
+        If it has since been cropped, resized or flipped, the marks are still in the coordinates of its file.
         """
         if isinstance(source, str | os.PathLike):
             case = Case(Path(Path(source).name.removesuffix(".gz")).stem, Path(source))
@@ -68,9 +69,9 @@ class Detector(ABC):
         elif isinstance(source, Volume):
             case = Case("volume", source)
         else:
-            from monai_dbt.transforms.tensors import as_volume
+            from monai_dbt.transforms.tensors import as_volume, stored_marks
 
-            case = Case("volume", as_volume(source))
+            return stored_marks(self.predict(as_volume(source)), source)
         marks = self.detect(case).marks
         marks.insert(0, "case", case.id)
         return marks

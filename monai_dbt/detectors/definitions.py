@@ -70,8 +70,20 @@ def local_sources(names: Iterable[str]) -> dict[str, str]:
                 known.add(name)
                 place = name.replace(".", "/") + ("/__init__.py" if spec.submodule_search_locations else ".py")
                 sources[place] = importlib.util.decode_source(Path(spec.origin).read_bytes())
-                waiting += _imported(sources[place], spec.parent)
+                waiting += _imported(ast.parse(sources[place]), spec.parent)
     return dict(sorted(sources.items()))
+
+
+def require_imports_at_top(sources: Mapping[str, str]) -> None:
+    """Refuse a function that imports one of these modules, since they can be found only while a model is loaded."""
+    for place, text in sources.items():
+        package = ".".join(PurePosixPath(place).parts[:-1])
+        for node in ast.walk(ast.parse(text)):
+            late = _imported(node, package) if isinstance(node, ast.FunctionDef) and node.name != "__init__" else ()
+            if own := [name for name in late if name.partition(".")[0] in _top_names(sources)]:
+                raise InputError(
+                    f"{place} imports {own[0]} inside a function. Import it at the top, so that it is stored."
+                )
 
 
 @contextmanager
@@ -79,7 +91,7 @@ def importable(sources: Mapping[str, str]) -> Iterator[None]:
     """Within the block, imports find these ``local_sources`` and not the modules of the same names outside it."""
     if stray := [place for place in sources if not _MODULE_FILE.fullmatch(place)]:
         raise InputError(f"The model's code names {stray[0]!r:.80}, which is no module's file.")
-    tops = {PurePosixPath(place).parts[0].removesuffix(".py") for place in sources}
+    tops = _top_names(sources)
 
     def take_out() -> dict[str, Any]:
         return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in tops}
@@ -112,8 +124,12 @@ def _local_spec(name: str) -> Any:
     return spec if spec and (spec.origin or ".py").endswith(".py") else None
 
 
-def _imported(source: str, package: str) -> Iterator[str]:
-    for node in ast.walk(ast.parse(source)):
+def _top_names(sources: Mapping[str, str]) -> set[str]:
+    return {PurePosixPath(place).parts[0].removesuffix(".py") for place in sources}
+
+
+def _imported(code: ast.AST, package: str) -> Iterator[str]:
+    for node in ast.walk(code):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):

@@ -124,12 +124,13 @@ class DetectionTrainer(SupervisedTrainer):
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), self.clip_norm, foreach=True)
 
 
-def trial_sample() -> dict[str, Any]:
-    """A training sample of noise, with one lesion."""
-    image = torch.rand(3, 64, 96, generator=torch.Generator().manual_seed(0))
+def trial_sample(contrast: float = 0.4) -> dict[str, Any]:
+    """A training sample of noise, with one lesion of this added ``contrast``."""
+    image = 0.4 + 0.2 * torch.rand(3, 64, 96, generator=torch.Generator().manual_seed(0))
+    image[:, 8:24, 14:34] += contrast
     return {
         "image": image,
-        "boxes": np.array([[20, 30, 44, 60]], np.float32),
+        "boxes": np.array([[8, 14, 24, 34]], np.float32),
         "labels": np.array([1]),
         "tissue": Tissue(0.5, 0.3),
     }
@@ -154,7 +155,7 @@ def try_network(network: torch.nn.Module, transform: Callable[[dict[str, Any]], 
         raise
     except Exception as error:
         raise InputError(
-            f"The network fails on a trial batch. It must take images of any size whose sides are multiples of 32. "
+            f"The network or its loss fails on a trial batch. Both must take any size that is a multiple of 32. "
             f"{error_cause(error)}"
         ) from error
     if not isinstance(candidates, Tensor) or candidates.ndim != 3 or candidates.shape[:2] != (1, 9):
@@ -175,7 +176,7 @@ class _Objective(torch.nn.Module):
     def forward(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
         with torch.autocast("cpu", self.on_cpu, enabled=self.on_cpu is not None):
             terms = self.network.loss(batch)
-        return {"loss": terms} if isinstance(terms, Tensor) else dict(terms)
+        return {name: term.mean() for name, term in ({"loss": terms} if isinstance(terms, Tensor) else terms).items()}
 
 
 def _data_parallel(objective: _Objective, device: torch.device) -> torch.nn.Module:

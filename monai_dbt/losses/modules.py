@@ -95,7 +95,7 @@ class CUNetLoss(nn.Module):
     ) -> LossTerms:
         """The terms for ``(B, M, 4)`` boxes, ``(B, M)`` labels and ``(B, 1, H, W)`` density maps.
 
-        In place of these three, ``boxes`` may be a batch that holds them. Without labels, every box is a lesion.
+        In place of these three, ``boxes`` may be a batch that holds them. Any label from 0 is a lesion.
         """
         boxes, labels, density = _truth(boxes, labels, density)
         if output.centerness_logits is None:
@@ -165,9 +165,8 @@ def _truth(
         boxes, labels, density = boxes["boxes"], boxes.get("labels"), boxes.get("density")
     if boxes.ndim != 3 or not boxes.shape[1] or boxes.shape[2] != 4:
         raise InputError(f"A batch's boxes are (B, M, 4), as collate_slices makes them, not {tuple(boxes.shape)}.")
-    if labels is None:  # Boxes without an area only fill the batch up.
-        labels = (boxes[..., 2:] > boxes[..., :2]).all(-1) * LESION
-    return boxes, labels, density
+    own = (boxes[..., 2:] > boxes[..., :2]).all(-1) * LESION  # Boxes without an area only fill the batch up.
+    return boxes, own if labels is None else torch.where(labels < 0, labels, own), density
 
 
 def _iou(output: DenseOutput, targets: Targets, generalised: bool = False) -> Tensor:

@@ -82,7 +82,7 @@ class DenseDetector(DetectionNetwork):
         return DenseOutput(
             locations,
             class_logits=logits[:, 0],
-            centerness_logits=logits[:, 1] if logits.shape[1] > 1 else None,
+            centerness_logits=(*logits.unbind(1), None)[1],  # A test of the shape could not be traced.
             distances=edges.distances * locations.strides[:, None],
             edge_logits=edges.logits,
             bin_strides=1.0 if edges.logits is None else self.head.boundary.bin_strides,

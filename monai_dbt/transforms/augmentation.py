@@ -103,7 +103,7 @@ class RandLesionCrop(_RandomMove):
             return boxes, labels
         clipped = clip_boxes(boxes, (self.size, self.size))
         left = box_areas(clipped) / box_areas(boxes).clip(1e-9, self.size**2)
-        return clipped[left > 0], np.where((left < 0.6) & (labels == LESION), IGNORED, labels)[left > 0]
+        return clipped[left > 0], np.where((left < 0.6) & (labels >= 0), IGNORED, labels)[left > 0]
 
     def _centre(self, image: MetaTensor, boxes: np.ndarray, side: float) -> np.ndarray:
         slices, shape = slices_of(image), np.array(image.shape[-2:])
@@ -199,7 +199,7 @@ class RandLesionCropd(_RandomMoved):
 
 
 def _as_labels(labels: NdarrayOrTensor | None, boxes: np.ndarray) -> np.ndarray:
-    kinds = np.full(len(boxes), LESION) if labels is None else convert_to_numpy(labels, "int64", wrap_sequence=True)
+    kinds = np.full(len(boxes), LESION) if labels is None else convert_to_numpy(labels, wrap_sequence=True)
     if kinds.shape != (len(boxes),):
         raise InputError(f"{len(boxes)} boxes need as many labels, but the labels' shape is {kinds.shape}.")
-    return kinds
+    return kinds.astype(np.int64)

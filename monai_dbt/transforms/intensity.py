@@ -78,6 +78,16 @@ class NormaliseBreast(Transform):
         tensor = as_image(image)
         known = tensor.meta.get("tissue") if tissue is None else tissue
         statistics = survey_image(tensor)[1] if known is None else Tissue(*map(float, known))
+        if (
+            known is not None
+            and statistics != (0, 1)
+            and 0 <= statistics.mean <= 1
+            and tensor.as_tensor().abs().max() > 4
+        ):
+            raise InputError(
+                "The breast's statistics were measured on brightness from 0 to 1, which has since been rescaled. "
+                "Put NormaliseBreast before the transform that does so."
+            )
         tensor.meta["tissue"] = Tissue(0.0, 1.0)
         return like(statistics.normalise(tensor.as_tensor()), tensor)
 

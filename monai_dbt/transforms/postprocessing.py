@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from monai.config import KeysCollection, NdarrayOrTensor
 from monai.transforms import MapTransform, Transform
@@ -10,14 +11,14 @@ from monai.utils import convert_to_numpy
 
 from monai_dbt.core.errors import InputError
 from monai_dbt.transforms.candidates import Inference, in_stored_order, merge_candidates
-from monai_dbt.transforms.tensors import as_image, slice_order, spacing_of, stored_matrix
+from monai_dbt.transforms.tensors import as_image, slice_order, spacing_of, stored_marks
 
 
 class MergeInDepth(Transform):
     """Merge the candidates that ``SlicewiseInferer`` gives for one volume into a table of marks.
 
     The table has the columns of ``marks.csv`` without ``case``. Its boxes are in the coordinates in which the volume
-    was loaded: the volume's affine takes them back through any crop, resize or flip within its slices.
+    was loaded: the volume's affine takes them back through any crop, resize or flip.
 
     Args:
         inference: how to merge. The default is the paper's way.
@@ -41,10 +42,8 @@ class MergeInDepth(Transform):
                 f"{rows.shape} with {tuple(volume.shape)}. Decollate a batch first."
             )
         slice_mm, centres = (spacing_of(volume) or (1.0,))[0], rows[:, 0, 9].astype(int)
-        marks = merge_candidates(
-            rows[..., :9], centres, self.inference, volume.shape[1:], slice_mm, stored_matrix(volume)
-        )
-        return in_stored_order(marks, slice_order(volume))
+        marks = merge_candidates(rows[..., :9], centres, self.inference, volume.shape[1:], slice_mm, np.eye(3))
+        return stored_marks(in_stored_order(marks, slice_order(volume)), volume)
 
 
 class MergeInDepthd(MapTransform):

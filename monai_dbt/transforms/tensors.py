@@ -8,6 +8,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 import torch.nn.functional as F
 from monai.config import KeysCollection, NdarrayOrTensor
@@ -16,9 +17,11 @@ from monai.transforms import InvertibleTransform, MapTransform
 from monai.utils import MetaKeys, TraceKeys, convert_to_numpy, convert_to_tensor, ensure_tuple, ensure_tuple_rep
 from torch import Tensor
 
-from monai_dbt.core.boxes import move_boxes, plane_matrix
+from monai_dbt.core.boxes import boxes_from_table, boxes_to_columns, move_boxes, plane_matrix
 from monai_dbt.core.errors import InputError
+from monai_dbt.core.results import EDGES
 from monai_dbt.core.volume import Volume, Window
+from monai_dbt.transforms.candidates import move_spreads
 
 _TO_CENTRES = plane_matrix(np.eye(2), np.full(2, -0.5))  # Boxes count from a pixel's corner, affines from its centre.
 
@@ -27,7 +30,8 @@ def as_image(image: Volume | NdarrayOrTensor) -> MetaTensor:
     """A float32 ``MetaTensor`` of its own that shares the image's pixels. A ``Volume`` is windowed."""
     if isinstance(image, Volume):
         sources = {"pixel_source": image.pixel_source, "slice_source": image.slice_source}
-        return MetaTensor(image.windowed()[None], torch.tensor(np.diag([*image.spacing, 1.0])), sources)
+        affine = torch.tensor(np.diag([*image.spacing, 1.0]))
+        return MetaTensor(image.windowed()[None], affine, {MetaKeys.ORIGINAL_AFFINE: affine.clone(), **sources})
     if not isinstance(image, np.ndarray | Tensor):
         raise InputError(f"An image is an array, a tensor or a Volume, not {type(image).__name__}. Load it first.")
     if isinstance(image, MetaTensor) and image.pending_operations:
@@ -51,7 +55,7 @@ def as_image(image: Volume | NdarrayOrTensor) -> MetaTensor:
 
 def as_boxes(boxes: Any) -> np.ndarray:
     """``(N, 4)`` float32."""
-    corners = convert_to_numpy(boxes, "float32", wrap_sequence=True)
+    corners = convert_to_numpy(boxes, wrap_sequence=True).astype(np.float32)
     if corners.size and (corners.ndim > 2 or corners.shape[-1] != 4):
         raise InputError(f"Boxes are (N, 4), as (row0, col0, row1, col1), not {corners.shape}.")
     return corners.reshape(-1, 4)
@@ -98,11 +102,23 @@ def slice_order(image: MetaTensor) -> np.ndarray:
     return order if len(order) == count else np.arange(count)
 
 
-def stored_matrix(image: MetaTensor) -> np.ndarray:
-    """The ``plane_matrix`` from a volume's coordinates to those in which it was loaded."""
-    affine = convert_to_numpy(image.affine)
-    voxels = np.linalg.inv(convert_to_numpy(image.meta.get(MetaKeys.ORIGINAL_AFFINE, affine))) @ affine
-    return np.linalg.inv(_TO_CENTRES) @ voxels[1:, 1:] @ _TO_CENTRES
+def stored_marks(marks: pd.DataFrame, image: NdarrayOrTensor) -> pd.DataFrame:
+    """Marks that were found in a transformed volume or picture, in the coordinates in which it was loaded."""
+    tensor = as_image(image)
+    affine = convert_to_numpy(tensor.affine)
+    voxels = np.linalg.inv(convert_to_numpy(tensor.meta.get(MetaKeys.ORIGINAL_AFFINE, affine))) @ affine
+    if tensor.ndim == 4:
+        if not np.allclose([*voxels[0, 1:3], *voxels[1:3, 0]], 0, atol=1e-6):
+            raise InputError("The volume was turned out of its slices, so its marks have no box on a stored slice.")
+        places = np.column_stack([marks["slice"], marks["z"], marks["z"] + marks["depth"] - 1]).astype(float)
+        focus, *ends = np.rint(places * voxels[0, 0] + voxels[0, 3]).astype(int).clip(0).T
+        marks = marks.assign(slice=focus, z=np.minimum(*ends), depth=abs(ends[1] - ends[0]) + 1)
+    axes = [tensor.ndim - 3, tensor.ndim - 2, -1]
+    matrix = np.linalg.inv(_TO_CENTRES) @ voxels[np.ix_(axes, axes)] @ _TO_CENTRES
+    marks = marks.assign(**boxes_to_columns(move_boxes(boxes_from_table(marks), matrix)))
+    if spreads := [f"{edge}_sd" for edge in EDGES if f"{edge}_sd" in marks]:
+        marks[spreads] = move_spreads(marks[spreads].to_numpy(), matrix)
+    return marks
 
 
 def resample(image: MetaTensor, matrix: np.ndarray, size: Sequence[int], mode: str = "bilinear") -> Tensor:
@@ -119,7 +135,8 @@ class PlaneTransform(InvertibleTransform):
     def moved(self, image: MetaTensor, slices: Tensor, matrix: np.ndarray, mode: str = "bilinear") -> MetaTensor:
         """``slices``, which are the image's under ``matrix``, with its channels, its new affine and the record."""
         result = _placed(slices, image, matrix)
-        self.push_transform(result, orig_size=image.shape[-2:], extra_info={"matrix": matrix.tolist(), "mode": mode})
+        move = {"matrix": matrix.tolist(), "mode": mode, "size": list(slices.shape[-2:])}
+        self.push_transform(result, orig_size=image.shape[-2:], extra_info=move)
         return result
 
     def inverse(self, data: MetaTensor) -> MetaTensor:
@@ -133,6 +150,8 @@ class PlaneTransform(InvertibleTransform):
         back = np.linalg.inv(move["matrix"])
         if data.ndim < 3:
             return like(move_boxes(as_boxes(data), back), data)
+        if list(data.shape[-2:]) != list(move["size"]):
+            raise InputError(f"An image {tuple(data.shape)} cannot be taken back: resize it to {move['size']} first.")
         return _placed(resample(data, back, tuple(record[TraceKeys.ORIG_SIZE]), move["mode"]), data, back)
 
 

@@ -84,3 +84,12 @@ def test_the_inference_configs_steps_can_be_changed(tiny_run, tiny_cohort, tmp_p
     assert len(changed.marks) == 1 and changed.marks["score"].tolist() == pytest.approx(
         own.marks["score"][:1], abs=1e-3
     )
+
+
+def test_checking_a_trained_bundles_properties_does_not_change_what_it_trains(tiny_run, tiny_cohort, tmp_path):
+    shutil.unpack_archive(pack_bundle(tiny_run, tmp_path / "shared.zip"), tmp_path)
+    given = TINY | {"dataset_dir": tiny_cohort, "output_dir": tmp_path / "out", "architecture": "fcos", "max_epochs": 1}
+    workflow = monai.bundle.create_workflow(config_file=str(tmp_path / "shared" / "configs" / "train.json"), **given)
+    workflow.check_properties()
+    workflow.run()
+    assert json.loads((tmp_path / "out" / "models" / "model.json").read_text())["network"]["architecture"] == "fcos"

@@ -34,5 +34,5 @@ def test_projections_must_fit_their_geometry():
 
 
 def test_an_unknown_system_lists_the_known_ones():
-    with pytest.raises(InputError, match="hologic, siemens, ge"):
+    with pytest.raises(InputError, match="ge, hologic, siemens"):
         get_system("fuji")

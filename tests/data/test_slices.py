@@ -46,7 +46,7 @@ def test_a_lesion_is_a_target_near_its_slice_then_ignored_then_background(datase
     samples = SliceDataset(dataset, cache, negatives=0.9)
     drawn = [samples[i] for i in range(500)]
     labels = {abs(slice_of(each) - 20): each["labels"].item() for each in drawn if len(each["labels"])}
-    assert [labels[away] for away in range(7)] == [1, 1, 1, -1, -1, 0, 0]  # 8 mm wide, so 8 slices deep.
+    assert [labels[away] for away in range(7)] == [1, 1, 1, -1, -1, -2, -2]  # 8 mm wide, so 8 slices deep.
     assert 150 < sum(not len(each["boxes"]) for each in drawn) < 300
     assert len(list(cache.folder.glob("*.npy"))) == 2  # The unlabelled case is never a negative.
 
@@ -124,7 +124,7 @@ def test_crops_seek_out_the_places_that_a_reader_rejected(tiny_cohort, tmp_path)
     cache = data.VolumeCache(tmp_path, data.Preparation(pixel_mm=0.8))
     samples, volume = data.SliceDataset(dataset, cache, negatives=0.8), cache.load(next(iter(dataset.select([normal]))))
     shown = [each for each in map(samples.__getitem__, range(100)) if each["image"].equal(volume.stacks(6))]
-    assert 25 < len(shown) < 55 and shown[0]["labels"].tolist() == [0]
+    assert 25 < len(shown) < 55 and shown[0]["labels"].tolist() == [-2]
     np.testing.assert_allclose(volume.canvas.to_stored(shown[0]["boxes"]), [[30, 12, 38, 20]], atol=1e-3)
 
 

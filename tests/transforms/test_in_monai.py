@@ -6,7 +6,7 @@ import pytest
 import torch
 from monai.data import CacheDataset, DataLoader, MetaTensor, PersistentDataset, decollate_batch
 from monai.engines import SupervisedEvaluator, SupervisedTrainer
-from monai.transforms import Compose, Flipd, Invertd, LoadImaged
+from monai.transforms import Compose, Flipd, Invertd, LoadImaged, ScaleIntensityd, Spacingd, SpatialCropd
 
 from monai_dbt import InputError, data, detectors, io, losses, networks, transforms
 from monai_dbt.core import Case
@@ -102,6 +102,10 @@ def test_masks_and_missing_keys(blob):
         ([load(), lambda each: each | {"slice": 9}, transforms.StackSlicesd()], "slices 0 to 8"),
         ([load(), lambda each: each | {"image": each["image"][None]}, transforms.NormaliseBreastd()], r"\(1, 1, 9"),
         ([load(), lambda each: each | {"boxes": [[1, 2, 3, 4, 5, 6]]}, transforms.FitToCanvasd()], r"\(1, 6\)"),
+        (
+            [load(), transforms.FitToCanvasd(), ScaleIntensityd("image", 0, 255), transforms.NormaliseBreastd()],
+            "rescaled",
+        ),
         ([transforms.FitToCanvasd()], "Load it first"),
     ],
 )
@@ -186,3 +190,58 @@ def test_a_detector_from_monais_own_parts_finds_the_blob(tmp_path):
         evaluator.run()
         best = evaluator.state.output[0]["pred"].iloc[0]
         np.testing.assert_allclose(best, expected.iloc[0], atol=4 if extra and type(extra[0]) is Flipd else 0.05)
+
+
+class Brightest(torch.nn.Conv2d):
+    """One small box at the centre of the middle slice's bright pixels, scored by their number."""
+
+    def __init__(self):
+        super().__init__(1, 1, 1)
+
+    def forward(self, images):
+        rows = []
+        for image in images[:, 1]:
+            bright = torch.nonzero(image > 2.5).float()
+            centre = bright.mean(0) + 0.5 if len(bright) else torch.ones(2)
+            rows.append(torch.cat([centre - 4, centre + 4, torch.tensor([min(len(bright) / 500, 1)]), torch.zeros(4)]))
+        return torch.stack(rows)[..., None]
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        Flipd("image", 1),
+        Flipd("image", 0),
+        Spacingd("image", (1, 0.7, 0.6)),
+        SpatialCropd("image", roi_start=(1, 8, 20), roi_end=(9, 120, 90)),
+    ],
+    ids=["rows", "slices", "spacing", "crop"],
+)
+def test_marks_come_back_through_monais_own_spatial_transforms(tmp_path, move):
+    path, inference = write_blob(tmp_path / "blob.nii.gz", z=5)["image"], detectors.Inference(merge="fusion")
+    model = detectors.SlicewiseDetector(Brightest(), data.Preparation(pixel_mm=0.6), inference)
+    steps = Compose([load(), move, transforms.FitToCanvasd(pixel_mm=0.6)])
+    parts = (Brightest(), detectors.SlicewiseInferer(inference), transforms.MergeInDepthd(inference=inference))
+    for marks in (
+        detectors.pipeline_detector(model, steps, *parts).predict(path),
+        model.predict(steps({"image": path})["image"]),
+    ):
+        best = marks.iloc[0]
+        centre = (best["slice"], best["y"] + best["height"] / 2, best["x"] + best["width"] / 2)
+        assert centre == pytest.approx((5, 30, 62), abs=0.7)
+
+
+def test_a_coarse_map_is_not_inverted_to_a_wrong_place(blob):
+    fit = transforms.FitToCanvas(pixel_mm=0.6)
+    with pytest.raises(InputError, match="resize it"):
+        fit.inverse(fit(load()(blob)["image"])[..., ::8, ::8])
+
+
+@pytest.mark.parametrize("label", [0, 2])
+def test_any_class_of_monais_is_a_lesion(blob, label):
+    network = networks.build_network(architecture="fcos", backbone="lcnet_035", channels=16, weights="random")
+    batches = [data.collate_slices([moves().set_random_state(0)(blob | {"labels": [each]})]) for each in (1, label)]
+    output = network.dense_output(batches[0]["image"])
+    expected = losses.CUNetLoss()(output, batches[0])
+    assert expected["box"] > 0 and losses.CUNetLoss()(output, batches[1]) == expected
+    assert losses.CUNetLoss()(output, batches[0]["boxes"], torch.tensor([[label]])) == expected

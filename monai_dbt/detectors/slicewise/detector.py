@@ -96,6 +96,9 @@ class SlicewiseDetector(Detector):
 
     def detect_each(self, cases: Sequence[Case]) -> Iterator[Detection | Exception]:
         """The next case is read while the networks see this one, where there is a core or a device for that."""
+        if type(self).detect is not SlicewiseDetector.detect:  # A subclass's own must not be passed over.
+            yield from super().detect_each(cases)
+            return
         overlap = thread_budget() > 1 or self.runtimes[0].device.type != "cpu"
         with ThreadPoolExecutor(1) as reader:
             ahead = None

@@ -1,7 +1,8 @@
 """A slice-wise detector in MONAI's three steps: preprocessing, an inferer and postprocessing."""
 
+import uuid
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -135,6 +136,7 @@ class _Pipeline(Detector):
     network: torch.nn.Module
     inferer: Callable[[Tensor, torch.nn.Module], Tensor]
     postprocessing: SampleTransform
+    key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def detect(self, case: Case) -> Detection:
         source = open_case(case)
@@ -150,9 +152,13 @@ class _Pipeline(Detector):
             raise InputError(error_cause(error)) from error
 
     def describe(self) -> dict[str, Any]:
-        """The model's checksums and threshold are left out, since they do not stand for other steps."""
+        """The threshold does not hold for other steps. Nothing identifies those, so each such detector is new."""
         about = self.model.describe()
-        return {"model": f"{about['model']}, with changed steps", "trained_on": about.get("trained_on")}
+        return {
+            "model": f"{about['model']}, with changed steps",
+            "steps": self.key,
+            "trained_on": about.get("trained_on"),
+        }
 
     def has_seen(self, case: Case) -> bool:
         return self.model.has_seen(case)

@@ -42,6 +42,12 @@ class BundleConfig:
         with explained(f"The entry {name!r} cannot be built."):
             return self.parser.get_parsed_content(name)
 
+    def rebuild_if_built(self, name: str) -> None:
+        """Forget every built entry if this one is among them, as it is after ``check_properties``."""
+        if name in self.parser.ref_resolver.resolved_content:
+            self.parser.parse(reset=True)
+            self.parser.get_parsed_content("imports", default=None)
+
     def definition(self, value: Any) -> Any:
         """A built entry as ``detectors.definitions.build`` takes it. Raises ``InputError`` if it has no such form."""
         if isinstance(value, Settings):
@@ -140,11 +146,22 @@ def check_overrides(file_name: str) -> None:
         raise InputError(f"""Give several files as one list, as in "['{file_name}','{workflow.init_id}']".""")
     own_file, given = workflow.config_root_path / file_name, workflow.parser.get()
     if own_file.is_file():
-        known = {*ConfigParser.load_config_file(own_file), "_meta_", "initialize", "finalize"}
-        text = json.dumps(given, default=str)
-        for name in given:
-            if name not in known and f"@{name}" not in text and f"%{name}" not in text and name != workflow.run_id:
+        known = {
+            *_entries(ConfigParser.load_config_file(own_file)),
+            "_meta_",
+            "initialize",
+            "finalize",
+            workflow.run_id,
+        }
+        used = set(re.findall(r"[@%]([\w#]+)", json.dumps(given, default=str).replace("::", "#")))
+        for name in _entries(given):
+            if name not in known and not any(f"{each}#".startswith(f"{name}#") for each in used):
                 raise unknown_name("override", name, known)
+
+
+def _entries(config: Mapping[str, Any]) -> list[str]:
+    """The names at the top, and those within ``train`` and ``validate``."""
+    return [*config, *(f"{part}#{name}" for part in ("train", "validate") for name in config.get(part) or ())]
 
 
 def as_path(value: Any) -> Path:

@@ -25,7 +25,7 @@ from monai_dbt.engines.trainer import try_network
 from monai_dbt.engines.workflows.calibration import measure_calibration
 from monai_dbt.engines.workflows.config import BundleConfig, as_path, running_config
 from monai_dbt.engines.workflows.recipes import Recipe
-from monai_dbt.engines.workflows.recording import record_model
+from monai_dbt.engines.workflows.recording import record_model, try_transforms
 from monai_dbt.engines.workflows.run import TrainingRun, lineage
 from monai_dbt.metrics.evaluation import Evaluation
 from monai_dbt.networks.factory import as_detection_network, build_network
@@ -43,9 +43,12 @@ def train_network() -> Evaluation:
     """
     with running_config("train.json") as config:
         config.refresh_code()
+        if (as_path(config["bundle_root"]) / "models").exists():  # Built before now, it would be the trained one.
+            config.rebuild_if_built("network_def")
         recipe, job, device = config["settings"], config["job"], config["torch_device"]
         join_processes(device)
         network = _seeded_network(config, job.seed)
+        try_transforms(config)
         try_network(network, config["train#preprocessing"])
         facts, parent = record_model(config), config["parent"]
         summary = recipe.summary(facts.get("name"))
@@ -236,7 +239,9 @@ def _seeded_network(config: BundleConfig, seed: int) -> nn.Module:
     token = _training.set(True)
     try:
         config["network_def"], config["loss"]
-        return config["network"]
+        if config["network_def"] not in (network := config["network"], getattr(network, "body", None)):
+            raise InputError("A model records network_def, so replace that entry and not network.")
+        return network
     finally:
         _training.reset(token)
 

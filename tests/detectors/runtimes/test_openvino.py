@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 
-from monai_dbt import InputError, engines, io, load_detector
+from monai_dbt import InputError, engines, io, load_detector, read_volume
 from monai_dbt.cli.main import main
 from monai_dbt.core import Case, Volume
 from monai_dbt.detectors.runtimes import cache, choosing, conversion, streams
@@ -112,7 +112,7 @@ def test_only_enough_work_converts_and_only_once(folder, conversions, tmp_path, 
 
 def test_a_light_network_stays_in_pytorch(folder, tiny_run, conversions, monkeypatch):
     monkeypatch.setitem(choosing.WORTH_TUNING, "cpu", 0)
-    load_detector(tiny_run, "cpu").predict(folder / "data/wide.npy")
+    load_detector(tiny_run, "cpu").predict(read_volume(folder / "data/wide.npy", pixel_mm=1))
     assert not conversions
 
 

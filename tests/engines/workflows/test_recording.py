@@ -16,6 +16,8 @@ from tests.runs import TINY, options, run_process
 MINE = """
 import random
 import torch
+from ignite.engine import Events
+from monai.transforms import Compose, Randomizable
 from torch import nn
 from monai_dbt import losses, networks
 from mine_parts.scale import GAIN
@@ -67,6 +69,33 @@ class Loss(losses.CUNetLoss):
 
 def double(sample):
     return {**sample, "image": 2 * sample["image"]}
+
+def mirror(sample):
+    return {**sample, "image": sample["image"].flip(-1)}
+
+class RandMirror(Randomizable):
+    def __call__(self, sample):
+        return mirror(sample) if self.R.random() < 0.5 else sample
+
+class Pipeline(Compose):
+    pass
+
+def pretrained(path=None):
+    network = Whole(4)
+    if path:
+        network.load_state_dict(torch.load(path))
+    return network
+
+def tied(path):
+    open(path).close()
+    return Whole(4)
+
+class Spy:
+    rates = []
+    def attach(self, engine):
+        engine.add_event_handler(Events.ITERATION_STARTED, self.note)
+    def note(self, engine):
+        self.rates.append(engine.optimizer.param_groups[0]["lr"])
 
 def jitter(sample):
     return {**sample, "image": sample["image"] + random.random()}
@@ -146,6 +175,37 @@ def test_other_parts_and_whole_networks_need_trust(train, tiny_cohort, tmp_path,
     assert len(load_detector(tmp_path / "out", trust_code=True).predict(next(iter(io.read_dataset(tiny_cohort)))))
 
 
+def test_own_handlers_a_compose_of_ones_own_and_transforms_of_targets_change_nothing_else(train, tmp_path):
+    steps = [{"_target_": f"monai_dbt.transforms.{name}d"} for name in ("DensityMap", "NormaliseBreast")]
+    steps.append({"_target_": "Lambdad", "keys": "density", "func": "$lambda each: each**2"})
+    train(
+        {
+            "train#handlers": [{"_target_": "mine.Spy"}],
+            "train#preprocessing": {"_target_": "mine.Pipeline", "transforms": steps},
+        }
+    )
+    assert len(set(sys.modules["mine"].Spy.rates)) == 3
+    assert json.loads((tmp_path / "out" / "models" / "model.json").read_text())["preprocessing"] == steps[1:2]
+
+
+def test_a_file_of_starting_weights_stays_out_of_the_model(train, tmp_path):
+    weights = {"layers.0": (4, 3, 8, 8), "layers.1": (6, 4, 1, 1)}
+    state = {f"{name}.weight": torch.zeros(shape) for name, shape in weights.items()}
+    torch.save(
+        state | {f"{name}.bias": torch.zeros(shape[0]) for name, shape in weights.items()}, tmp_path / "start.pt"
+    )
+    train({"network_def": {"_target_": "mine.pretrained", "path": str(tmp_path / "start.pt")}})
+    (tmp_path / "start.pt").unlink()
+    assert "start.pt" not in (tmp_path / "out" / "models" / "model.json").read_text()
+    assert load_detector(tmp_path / "out", trust_code=True).describe()["model"] == "mine.pretrained"
+
+
+def test_an_import_of_own_code_inside_a_function_is_refused(train, tmp_path):
+    (tmp_path / "code" / "mine.py").write_text(MINE + "\ndef late():\n    from mine_parts import scale\n")
+    with pytest.raises(InputError, match="inside a function"):
+        train(NECK)
+
+
 def test_an_own_loss_is_called_and_its_model_runs_no_code(train, tiny_cohort, tmp_path):
     seen = []
     train({})
@@ -197,6 +257,16 @@ def test_prediction_repeats_the_transforms_of_training(train, tiny_cohort, tiny_
         ({LAST: "$lambda sample: sample"}, "cannot be stored"),
         ({LAST: {"_target_": "mine.jitter", "_mode_": "callable"}}, "is random"),
         ({LAST: {"_target_": "Flipd", "keys": "image", "spatial_axis": 0}}, "moves the image"),
+        ({LAST: {"_target_": "RandFlipd", "keys": "image"}}, "but not its boxes"),
+        ({LAST: {"_target_": "mine.RandMirror"}}, "but not its boxes"),
+        ({LAST: {"_target_": "mine.mirror", "_mode_": "callable"}}, "in every sample"),
+        ({LAST: {"_target_": "RandShiftIntensityd", "keys": "imag", "offsets": 1}}, "trial sample.*imag"),
+        ({"train#dataset#transform": None}, "change that entry"),
+        ({"network": {"_target_": "mine.Whole", "width": 4}}, "and not network"),
+        ({"network_def": {"_target_": "mine.tied", "path": __file__}}, "this machine's files"),
+        ({"los": 1}, "Did you mean 'loss'"),
+        ({"dataset": "elsewhere"}, "Did you mean 'dataset_dir'"),
+        ({"train#handler": []}, "Did you mean 'train#handlers'"),
         ({"architecture": "retinanet", "loss": {"_target_": "mine.Loss"}}, "computes its own loss"),
     ],
 )
