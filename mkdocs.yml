@@ -40,6 +40,7 @@ nav:
       - concepts/limits.md
       - concepts/architecture.md
   - How-to:
+      - how-to/starter.md
       - how-to/prediction.md
       - how-to/reports.md
       - how-to/viewers.md

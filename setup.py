@@ -50,6 +50,7 @@ setup(
         "pydicom>=3",
         "python-dateutil>=2.8.2",
         "pytorch-ignite>=0.5.2",
+        "safetensors>=0.4",
         "scipy>=1.14",
         "tensorboard>=2.18",
         "threadpoolctl>=3.5",

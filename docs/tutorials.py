@@ -4,12 +4,14 @@ As a hook of MkDocs, this adds a page for each notebook, with the pictures that 
 notebooks and stores their output: ``python docs/tutorials.py tutorials/*.ipynb``.
 """
 
+import re
 import sys
 from pathlib import Path
 
 import nbformat
 
 NOTEBOOKS = Path(__file__).parents[1] / "tutorials"
+NOISE = re.compile(r" - INFO - |%\||\r")  # MONAI's log, and progress bars
 
 
 def on_files(files, config):
@@ -30,14 +32,16 @@ def run(path, folder):
     """Run a notebook in a folder, and return it without logs, progress bars and that folder's path."""
     import nbclient
 
-    notebook = nbclient.execute(nbformat.read(path, 4), cwd=str(folder), timeout=1800, record_timing=False)
+    notebook = nbclient.execute(
+        nbformat.read(path, 4), cwd=str(folder), timeout=1800, record_timing=False, coalesce_streams=True
+    )
     notebook.metadata.language_info = {"name": "python"}
     notebook.metadata.pop("widgets", None)
     for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
         cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
         for output in (output for output in cell.outputs if "text" in output):
-            lines = output.text.replace(f"{folder}/", "").splitlines(keepends=True)
-            output.text = "".join(line for line in lines if " - INFO - " not in line and "\r" not in line)
+            lines = output.text.replace(f"{folder}/", "").replace("\r\n", "\n").split("\n")
+            output.text = "".join(f"{line}\n" for line in lines if line.strip() and not NOISE.search(line))
         cell.outputs = [output for output in cell.outputs if output.get("text", "-").strip()]
     return notebook
 
