@@ -1,17 +1,21 @@
 """Archives of a test's own, on loopback: Debian's Orthanc, and a small one that counts what it is sent."""
 
 import json
+import os
 import shutil
 import socket
 import subprocess
 import time
 import urllib.request
+from pathlib import Path
 
 import pytest
 
 
 def installed(name):
-    return shutil.which(name) or shutil.which(name, path="/usr/sbin") or pytest.skip(f"{name} is not installed")
+    """A system program. pynetdicom puts a storescu of its own beside Python, which takes other options."""
+    folders = [folder for folder in (*os.get_exec_path(), "/usr/sbin") if not Path(folder, "qrscp").exists()]
+    return shutil.which(name, path=os.pathsep.join(folders)) or pytest.skip(f"{name} is not installed")
 
 
 def free_port():

@@ -17,6 +17,7 @@ from monai_dbt.core.errors import InputError, raise_problems
 from monai_dbt.core.files import PathLike, atomic_path, content_key, fingerprint, write_json
 from monai_dbt.core.parallel import map_in_threads, rank, world_size
 from monai_dbt.data.preparation import Preparation, PreparedVolume, prepare_volume
+from monai_dbt.io.naming import without_patient
 from monai_dbt.io.source import VolumeSource
 from monai_dbt.io.volumes import open_case
 from monai_dbt.transforms.breast import Tissue
@@ -63,7 +64,7 @@ class VolumeCache:
             try:
                 self.load(case)
             except InputError as error:
-                return f"Case {case.id!r}: {error}"
+                return f"Case {case.id!r}: {without_patient(case, error)}"
             finally:
                 progress.update()
             return None

@@ -23,6 +23,7 @@ from monai_dbt.io.folders.validation import (
     lesions_by_case,
     lies_on_background,
 )
+from monai_dbt.io.naming import without_patient
 from monai_dbt.io.volumes import open_case
 from monai_dbt.reporting import contact_sheet
 
@@ -103,7 +104,7 @@ def _look(case: Case, lesions: list[Box], every_slice: bool) -> tuple[list[Image
                 )
             tiles.append(contact_sheet.lesion_tile(grey, lesion, source.shape, outside or adrift))
     except InputError as error:
-        return tiles, [f"Case {case.id!r}: {error}"], warnings
+        return tiles, [f"Case {case.id!r}: {without_patient(case, error)}"], warnings
     return tiles, [], warnings
 
 
