@@ -42,6 +42,13 @@ class PreparedVolume:
     """``image`` is ``(Z, rows, columns)`` float16 in 0..1 on the canvas; ``image[i]`` is stored slice ``order[i]``.
 
     ``prepare_volume`` makes one.
+
+    Example:
+        >>> from monai_dbt.core import Case
+        >>> from monai_dbt.io import open_case
+        >>> source = open_case(Case("noise", Volume(np.random.default_rng(0).random((5, 40, 30)))))
+        >>> prepare_volume(source, Preparation(size=(32, 32))).stacks(2).shape
+        torch.Size([3, 32, 24])
     """
 
     image: np.ndarray | torch.Tensor  #: a tensor on a CUDA device, else an array

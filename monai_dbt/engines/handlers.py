@@ -22,7 +22,14 @@ logger = logging.getLogger(__name__)
 
 
 class ProgressHandler:
-    """One bar for the whole run, with the loss and the time left."""
+    """One bar for the whole run, with the loss and the time left.
+
+    Example:
+        >>> engine = Engine(lambda *_: {"loss": torch.zeros(())})
+        >>> ProgressHandler().attach(engine)
+        >>> engine.run(range(3)).iteration
+        3
+    """
 
     def attach(self, engine: Engine) -> None:
         if rank() == 0:
@@ -55,6 +62,12 @@ class TensorBoardHandler:
     """Writes the loss terms, the learning rate, the validation score, and each epoch a picture of the last batch.
 
     The picture shows lesions in green and the network's two best boxes in orange.
+
+    Example:
+        >>> from monai_dbt import io, load_detector
+        >>> detector = load_detector("model")
+        >>> evaluator = VolumeEvaluator(detector, io.read_dataset("cohort").split("val"))
+        >>> TensorBoardHandler("curves", detector.networks[0], evaluator).attach(Engine(lambda *_: None))
     """
 
     def __init__(self, log_dir: PathLike, network: torch.nn.Module, evaluator: VolumeEvaluator, every: int = 10):
@@ -107,6 +120,15 @@ class ModelSelection:
     validations without a gain, and puts the kept weights into the network at the end. Patience starts to count at
     the first score above zero, and after ``least_steps``. Without it the last epoch is kept, and validation selects
     nothing.
+
+    Example:
+        >>> from monai_dbt import io, load_detector
+        >>> detector = load_detector("model")
+        >>> evaluator = VolumeEvaluator(detector, io.read_dataset("cohort").split("val"))
+        >>> selection, engine = ModelSelection(detector.networks[0], evaluator), Engine(lambda *_: None)
+        >>> selection.attach(engine)
+        >>> engine.run([0]).epoch == selection.kept["epoch"]
+        True
     """
 
     def __init__(
@@ -161,6 +183,12 @@ class ResumeHandler:
     """Saves ``parts`` (anything with a ``state_dict``) atomically after each epoch, and goes on from there.
 
     List it after the handlers whose state it saves.
+
+    Example:
+        >>> engine = Engine(lambda *_: None)
+        >>> ResumeHandler("checkpoint.pt", {"network": torch.nn.Linear(1, 1)}).attach(engine)
+        >>> engine.run([0], max_epochs=2).epoch, Path("checkpoint.pt").exists()
+        (2, True)
     """
 
     def __init__(self, path: PathLike, parts: Mapping[str, Any]):

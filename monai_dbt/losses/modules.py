@@ -23,7 +23,14 @@ from monai_dbt.losses.functional import (
 
 
 class DenseOutput(NamedTuple):
-    """A dense detector's float32 predictions at N locations, which is what the losses take."""
+    """A dense detector's float32 predictions at N locations, which is what the losses take.
+
+    Example:
+        >>> from monai_dbt.networks import build_network
+        >>> network = build_network(backbone="lcnet_035", channels=16, weights="random")
+        >>> network.dense_output(torch.zeros(1, 3, 64, 64)).distances.shape
+        torch.Size([1, 84, 4])
+    """
 
     locations: Locations
     class_logits: Tensor  #: (B, N)
@@ -35,7 +42,12 @@ class DenseOutput(NamedTuple):
 
 
 class LossTerms(dict[str, Tensor]):
-    """A loss by its named, weighted terms. Each term is already a mean over the batch."""
+    """A loss by its named, weighted terms. Each term is already a mean over the batch.
+
+    Example:
+        >>> LossTerms(box=torch.tensor(1.0), density=torch.tensor(0.5)).mean()
+        tensor(1.5000)
+    """
 
     def mean(self) -> Tensor:
         """The loss of the batch, which is the sum of the terms. MONAI's trainers call this on whatever a loss gives."""

@@ -129,7 +129,7 @@ def pinned_weights(name: str) -> Path:
         try:
             file = hf_hub_download(f"timm/{name}", "model.safetensors", revision=revision)
         except Exception as error:
-            raise InputError(f"The backbone cannot be fetched from Hugging Face: {_cause(error)}\n{remedy}") from error
+            raise InputError(f"The backbone cannot be fetched ({type(error).__name__}).\n{remedy}") from error
     with reading(file):
         if checksum(Path(file)) != sha256:
             raise InputError(f"{file} is damaged, or is not the backbone {name}: its SHA-256 is wrong.\n{remedy}")

@@ -20,6 +20,12 @@ class DetectionNetwork(nn.Module, ABC):
     Args:
         backbone: takes ``(B, 3, H, W)`` images to maps at strides 8, 16 and 32.
         neck: takes those maps to three maps of the same sizes. It may return them as a pair with a density map.
+
+    Example:
+        >>> from monai_dbt.networks import build_network
+        >>> network = build_network(backbone="lcnet_035", channels=16, weights="random")
+        >>> isinstance(network, DetectionNetwork), network(torch.zeros(1, 3, 64, 64)).shape
+        (True, torch.Size([1, 9, 84]))
     """
 
     def __init__(self, backbone: nn.Module, neck: nn.Module):
@@ -97,6 +103,14 @@ class DenseAdapter(nn.Module):
     """Gives ``forward`` and ``loss`` of a ``DetectionNetwork`` to a module whose ``forward`` returns a ``DenseOutput``.
 
     Training does this by itself for a ``network_def`` that has no ``loss`` method.
+
+    Example:
+        >>> from monai_dbt.networks import build_network
+        >>> network = build_network(backbone="lcnet_035", channels=16, weights="random")
+        >>> class Mine(nn.Module):
+        ...     forward = staticmethod(network.dense_output)
+        >>> DenseAdapter(Mine())(torch.zeros(1, 3, 64, 64)).shape
+        torch.Size([1, 9, 84])
     """
 
     def __init__(self, body: nn.Module):

@@ -7,7 +7,7 @@ from PIL import Image, ImageColor
 
 from monai_dbt.core import Results
 from monai_dbt.engines import make_recipe
-from tests.runs import ROOT
+from tests.runs import ROOT, TINY
 
 PATIENTS = 40
 
@@ -60,3 +60,15 @@ def test_verdicts_overlap_and_picture_follow_the_marks(study, tmp_path):
     colours = {colour for _, colour in sheet.getcolors(2**20)}
     assert sheet.size == (4 * 480, 480)
     assert {ImageColor.getrgb(study[name]) for name in ("LESION_COLOUR", "HIT_COLOUR")} <= colours
+
+
+@pytest.mark.slow
+def test_the_study_runs_from_its_command_line(study, tmp_path, monkeypatch):
+    real, small = study["overrides"], {name: value for name, value in TINY.items() if name != "max_epochs"}
+    names = study["main"].__globals__
+    monkeypatch.setitem(names, "overrides", lambda *row: real(*row) | small | {"settings#crop": "none"})
+    monkeypatch.setitem(names, "HARD", {"cases": 4, "settings": "tiny", "pixel_mm": 1.0})
+    monkeypatch.setitem(study["CLAIMS"], "additions", [("resnet_papers_way", "cascade_rcnn")])
+    monkeypatch.setattr("sys.argv", ["study", str(tmp_path), "--only", "additions", "--seeds", "2", "--epochs", "1"])
+    study["main"]()
+    assert "| undecided |" in (tmp_path / "claims.md").read_text() and (tmp_path / "side-by-side.png").exists()

@@ -3,14 +3,15 @@
 import shutil
 
 import pytest
+import torch
 
 from monai_dbt import io, load_detector
 from monai_dbt.cli.main import main
 from monai_dbt.data import simulate_cohort
 from monai_dbt.detectors.store import models_folder, read_description, read_tensors, starter_folder
-from monai_dbt.engines import make_recipe, run_bundle
+from monai_dbt.engines import make_recipe, run_bundle, stored_network
 from monai_dbt.metrics import match_results
-from tests.runs import ROOT
+from tests.runs import ROOT, TINY
 
 MODELS = starter_folder() / "models"
 
@@ -54,10 +55,34 @@ def test_it_finds_a_simulated_mass_and_says_that_it_is_untested(tmp_path_factory
     assert len(matches.lesions) and matches.outcome[matches.scores.argmax()] == "hit"
 
 
-@pytest.mark.slow
-def test_training_goes_on_from_it_and_stores_a_whole_model(tiny_cohort, tmp_path, monkeypatch):
-    short = {"max_epochs": 1, "epoch_length": 1, "batch_size": 1, "settings#step_mm": 10, "device": "cpu"}
-    where = {"dataset_dir": tiny_cohort, "output_dir": tmp_path}
-    run_bundle("cunet", {"recipe": "compact", "init_from": "starter", **short, **where})
+@pytest.mark.parametrize("architecture", ["cunet", pytest.param("fcos", marks=pytest.mark.slow)])
+def test_default_goes_on_from_it_and_stores_a_whole_model(tiny_cohort, tmp_path, monkeypatch, architecture):
+    short = {"max_epochs": 1, "epoch_length": 1, "batch_size": 1, "learning_rate": 1e-12, "device": "cpu"}
+    coarse = {"settings#step_mm": 10, "settings#flips": False, "settings#pixel_mm": 1.0, "settings#crop": 64}
+    run_bundle(
+        "cunet", {"dataset_dir": tiny_cohort, "output_dir": tmp_path, "architecture": architecture, **short, **coarse}
+    )
+    started_as = stored_network("starter").state_dict()
     monkeypatch.setenv("MONAI_DBT_BACKBONE", "absent")
-    assert load_detector(tmp_path).describe()["parent"]["model"] == "starter"
+    trained = load_detector(tmp_path, "cpu")
+    assert trained.describe()["parent"]["model"] == "starter"
+    for name, tensor in trained.networks[0].state_dict().items():
+        if architecture == "cunet" or not name.startswith("head.regress"):
+            torch.testing.assert_close(tensor, started_as[name])
+
+
+def test_default_with_another_backbone_starts_without_it(tiny_cohort, tmp_path, capsys):
+    run_bundle(
+        "cunet", TINY | {"recipe": "default", "max_epochs": 1, "dataset_dir": tiny_cohort, "output_dir": tmp_path}
+    )
+    assert "parent" not in read_description(tmp_path / "models")
+    assert "does not start from the starter" in "".join(capsys.readouterr())
+
+
+def test_without_a_recipe_a_parent_keeps_its_preparation(tiny_run):
+    parent = load_detector(tiny_run)
+    assert (
+        make_recipe(parent=parent).preparation
+        == parent.preparation
+        != make_recipe("default", parent=parent).preparation
+    )

@@ -26,6 +26,8 @@ class Recipe(Settings):
     preparation: Preparation
     inference: Inference
 
+    from_starter: bool = False  #: start from the model that ships, unless the run has another backbone or other weights
+
     crop: int | None = Field(None, ge=32, le=2048, multiple_of=32)  #: the side of a sample; None takes whole slices
     zoom: float = Field(1.0, ge=1, le=4)
     degrees: float = Field(0.0, ge=0, le=180)
@@ -95,10 +97,9 @@ _STARTER = (
 )
 RECIPES: dict[str, dict[str, Any]] = {
     "paper": {"separate_peaks": False, "density_on_maps": True, "density_per_positive": True},
-    "default": _IMPROVED
-    | {"channels": 128, "tower_depth": 2, "size": (1280, 1024), "pixel_mm": 0.25, "crop": 384, "batch_size": 16}
-    | {"learning_rate": 3e-4, "warmup_steps": 300, "epoch_length": 200, "max_epochs": 30}
-    | {"val_interval": 2, "patience": 6},
+    "default": _STARTER
+    | {"from_starter": True, "learning_rate": 5e-4, "backbone_rate": 0.6, "warmup_steps": 40}
+    | {"max_epochs": 20, "val_interval": 20},
     "compact": _IMPROVED
     | {"backbone": "convnext_atto.d2_in1k", "channels": 64, "tower_depth": 2}
     | {"size": (768, 640), "pixel_mm": 0.4, "crop": 192, "batch_size": 4, "step_mm": 2.0}
@@ -116,16 +117,18 @@ def make_recipe(name: str | None = None, demonstration: bool = False, parent: An
 
     A change to None leaves the recipe's value; the text ``"none"`` sets it to None. Without a name the recipe is
     ``default``, or ``compact`` for a ``demonstration``. The network of ``parent``, a detector that training starts
-    from, takes the place of the recipe's.
+    from, takes the place of the recipe's. Without a name, so does the way in which it prepares volumes.
 
     Example:
         >>> make_recipe("compact", architecture="fcos", max_epochs=2).network.architecture
         'fcos'
     """
+    inherited = dict(getattr(parent and parent.networks[0], "spec", {}))
+    if parent and not name:
+        inherited |= parent.preparation.model_dump(exclude={"robust"})
     name = name or ("compact" if demonstration else "default")
     if name not in RECIPES:
         raise unknown_name("recipe", name, RECIPES)
-    inherited = dict(getattr(parent and parent.networks[0], "spec", {}))
     values = RECIPES[name] | inherited | {k: None if v == "none" else v for k, v in changes.items() if v is not None}
     known = set(Recipe.model_fields).union(*(part.model_fields for part in _PARTS.values())) - {"name", *_PARTS}
     if stray := sorted(set(values) - known):

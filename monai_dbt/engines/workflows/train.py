@@ -17,7 +17,7 @@ from monai_dbt.core.splits import limit_normals, with_lesions
 from monai_dbt.detectors.loading import load_detector
 from monai_dbt.detectors.slicewise.detector import SlicewiseDetector
 from monai_dbt.detectors.slicewise.model import network_tensors, stored_network
-from monai_dbt.detectors.store import write_model
+from monai_dbt.detectors.store import starter_folder, write_model
 from monai_dbt.engines.distributed import join_processes, on_first
 from monai_dbt.engines.evaluator import VolumeEvaluator
 from monai_dbt.engines.handlers import ModelSelection
@@ -29,6 +29,7 @@ from monai_dbt.engines.workflows.recording import record_model, try_transforms
 from monai_dbt.engines.workflows.run import TrainingRun, lineage
 from monai_dbt.metrics.evaluation import Evaluation
 from monai_dbt.networks.factory import as_detection_network, build_network
+from monai_dbt.networks.spec import DINOV2_SMALL
 
 THRESHOLD_CASES = 16  # Without validation cases, the threshold comes from this many training cases with lesions.
 
@@ -51,6 +52,8 @@ def train_network() -> Evaluation:
         try_transforms(config)
         try_network(network, config["train#preprocessing"])
         facts, parent = record_model(config), config["parent"]
+        if parent is None and recipe.from_starter:
+            parent = _load_starter(network, config["weights"])
         summary = recipe.summary(facts.get("name"))
         print(summary, "Device:", device)
         config["validate#inferer"]
@@ -244,6 +247,21 @@ def _seeded_network(config: BundleConfig, seed: int) -> nn.Module:
         return network
     finally:
         _training.reset(token)
+
+
+def _load_starter(network: nn.Module, weights: PathLike) -> SlicewiseDetector | None:
+    """Give a network on the starter's backbone every tensor of the starter that fits it, and return the starter."""
+    on_dinov2 = getattr(getattr(network, "spec", None), "backbone", None) == DINOV2_SMALL and weights == "imagenet"
+    starter = parent_model(starter_folder()) if on_dinov2 else None
+    own, given = network_tensors(network), network_tensors(starter.networks[0]) if starter else {}
+    fitting = {name: each for name, each in given.items() if name in own and own[name].shape == each.shape}
+    if not fitting or any(name.startswith("backbone.") for name in given.keys() - fitting.keys()):
+        logger.warning("This run has its own backbone or weights, so it does not start from the starter.")
+        return None
+    new = sorted({name.partition(".")[0] for name in own.keys() - fitting.keys()})
+    logger.info(f"Training starts from the starter{', with new layers in: ' * bool(new)}{', '.join(new)}.")
+    network.load_state_dict(fitting, strict=False)
+    return starter
 
 
 def _training_threshold(config: BundleConfig) -> dict[str, Any] | None:
