@@ -174,7 +174,7 @@ def _truth(
     boxes: Tensor | Mapping[str, Tensor], labels: Tensor | None, density: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     if isinstance(boxes, Mapping):
-        boxes, labels, density = boxes["boxes"], boxes.get("labels"), boxes.get("density")
+        labels, density, boxes = boxes.get("labels"), boxes.get("density"), boxes["boxes"]
     if boxes.ndim != 3 or not boxes.shape[1] or boxes.shape[2] != 4:
         raise InputError(f"A batch's boxes are (B, M, 4), as collate_slices makes them, not {tuple(boxes.shape)}.")
     own = (boxes[..., 2:] > boxes[..., :2]).all(-1) * LESION  # Boxes without an area only fill the batch up.

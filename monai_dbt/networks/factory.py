@@ -63,7 +63,7 @@ def build_network(
         network = _BASELINES[family](body, neck, channels)
     else:
         raise InputError(f"The architecture {spec.architecture} is its head, so it takes no other.")
-    network.spec = spec  # type: ignore[assignment]
+    network.spec = spec
     return network
 
 
