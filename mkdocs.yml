@@ -8,6 +8,9 @@ plugins:
       handlers:
         python:
           options:
+            docstring_options:
+              warn_unknown_params: false  # A named tuple's fields are listed under Args.
+              warn_missing_types: false
             show_root_heading: true
             show_source: false
             show_submodules: true
