@@ -79,7 +79,7 @@ class CanvasMap(NamedTuple):
 
     Padding is added below and to the right, so it moves nothing.
 
-    Example:
+    Examples:
         >>> CanvasMap(window=(10, 0, 110, 50), size=(50, 25)).to_canvas([[10, 10, 30, 20]]).tolist()
         [[0.0, 5.0, 10.0, 10.0]]
     """

@@ -34,7 +34,7 @@ class Case:
         side: ``"left"`` or ``"right"``.
         view: the projection without the side, such as ``"cc"`` or ``"mlo"``.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> case = next(iter(io.read_dataset("cohort")))
         >>> case.id, case.image.name
@@ -60,7 +60,7 @@ def side_and_view(view: object, side: object = None) -> dict[str, Any]:
     before ``side``, since a table's side is sometimes the patient's and not the image's. Any other view is kept, in
     lower case.
 
-    Example:
+    Examples:
         >>> side_and_view("RMLO1"), side_and_view("cc", "L")
         ({'side': 'right', 'view': 'mlo'}, {'side': 'left', 'view': 'cc'})
     """
@@ -90,7 +90,7 @@ class Dataset:
         negatives: has ``case, x, y, width, height, slice`` for each place that a reader rejected. Training samples
             these places as hard negatives, and scoring does not use them.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> dataset = io.read_dataset("cohort")
         >>> len(dataset), len(dataset.split("train"))

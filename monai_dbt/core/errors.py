@@ -17,7 +17,7 @@ MOST_LISTED = 20
 class InputError(ValueError):
     """A file, table or option is wrong. The message names it, the cause and, where there is one, the remedy.
 
-    Example:
+    Examples:
         >>> from monai_dbt import read_volume
         >>> read_volume("absent.dcm")
         Traceback (most recent call last):
@@ -81,7 +81,7 @@ class FailedCasesError(InputError):
 def require_no_failures(results: "Results", out_dir: Path) -> None:
     """Raise if any case failed, so that the exit status says so.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> require_no_failures(io.read_results("results"), Path("results"))
     """

@@ -25,7 +25,7 @@ class Grid:
         spacing: the distances between them, in millimetres.
         corner: the (z, y, x) of the first voxel's outer corner, in millimetres.
 
-    Example:
+    Examples:
         >>> from monai_dbt.core import Grid
         >>> Grid((2, 100, 80), (1.0, 0.5, 0.5), (25.0, -25.0, 0.0)).centres(0).tolist()
         [25.5, 26.5]
@@ -59,7 +59,7 @@ class Geometry:
         shape: the detector's rows and columns.
         corner: the (y, x) of its first pixel's outer corner, in millimetres.
 
-    Example:
+    Examples:
         >>> from monai_dbt.core import Geometry
         >>> Geometry((-7.5, 0, 7.5), 700, 0, 25, 0.5, (400, 300), (-100, 0)).sources()[1].tolist()
         [700.0, 0.0]
@@ -112,7 +112,7 @@ class System:
 
     The other fields are those of ``Geometry``.
 
-    Example:
+    Examples:
         >>> from monai_dbt.core import System
         >>> System("mine", 3, 20, 650, 40, 20, 0.1, (3000, 2400)).geometry().angles_deg
         (-10.0, 0.0, 10.0)
@@ -165,7 +165,7 @@ class Projections:
         geometry: where source and detector were.
         thickness_mm: that of the compressed breast, where known.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> views = io.read_projections("cohort/projections/sim0-00002.dcm")
         >>> len(views.array), views.geometry.angles_deg[0]

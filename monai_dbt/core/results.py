@@ -30,7 +30,7 @@ class Detection:
         shape: the stored size of the volume, as (slices, rows, columns).
         nipple: its (row, column) in stored pixels, if the detector found it while it had the slices at hand.
 
-    Example:
+    Examples:
         >>> import pandas as pd
         >>> mark = {"x": 40, "y": 60, "width": 12, "height": 10, "slice": 7, "z": 5, "depth": 5, "score": 0.9}
         >>> len(Detection(pd.DataFrame([mark]), (30, 200, 120)).marks)
@@ -54,7 +54,7 @@ class Results:
             ``seen_in_training``. Results from elsewhere may lack these columns.
         about: how the marks were made, such as the ``model``, its ``threshold`` and the library's ``version``.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> results = io.read_results("results")
         >>> set(results.cases["status"]), len(results.failed)
@@ -85,7 +85,7 @@ def cautions(about: Mapping[str, Any]) -> list[str]:
     Args:
         about: ``Detector.describe()``, or the ``about`` of results.
 
-    Example:
+    Examples:
         >>> cautions({"trained_on": {"simulated": True}})
         ['This model was trained only on simulated images, so its marks say nothing about patients.']
     """
@@ -101,7 +101,7 @@ def operating_threshold(about: Mapping[str, Any], slices: float) -> float | None
         about: ``Detector.describe()``, or the ``about`` of results.
         slices: the number of slices in the case. NaN, for a size that is not known, counts as a volume.
 
-    Example:
+    Examples:
         >>> about = {"threshold": {"score": 0.4, "per": "slice"}}
         >>> operating_threshold(about, 1), operating_threshold(about, 60)
         (0.4, None)
@@ -124,7 +124,7 @@ def marks_to_show(
         slices: the number of slices in the case.
         threshold: show every mark from this score instead, however many there are.
 
-    Example:
+    Examples:
         >>> import pandas as pd
         >>> marks = pd.DataFrame({"score": [0.2, 0.9, 0.6]})
         >>> marks_to_show(marks, {"threshold": {"score": 0.5, "per": "volume"}}, slices=60)[1]

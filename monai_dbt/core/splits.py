@@ -37,7 +37,7 @@ def make_splits(dataset: Dataset, seed: int = 0, fold: int | None = None, select
         selects: the run chooses something (an epoch, a setting) on ``val``. It then gets validation patients who are
             not scored, from the training patients if need be.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> make_splits(io.read_dataset("cohort")).scored_name
         'test'
@@ -76,7 +76,7 @@ def limit_normals(dataset: Dataset, per_lesion_case: float, seed: int = 0) -> Da
 
     Cases with places that a reader rejected are always kept.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> dataset = limit_normals(io.read_dataset("cohort"), 0)
         >>> len(dataset) == dataset.lesions["case"].nunique()

@@ -26,7 +26,7 @@ class Window:
     ``limits`` is ``(low, high)``, or None where the file states none and the volume's range is to be used; see
     ``value_range``.
 
-    Example:
+    Examples:
         >>> Window(limits=(200, 400))(np.array([100, 300, 500])).tolist()
         [0.0, 0.5, 1.0]
     """
@@ -129,7 +129,7 @@ class Volume:
     ``pixel_source`` and ``slice_source`` say where the spacing came from. ``windows`` holds one window for all
     slices or one for each; by default the volume's lowest value is black and its highest white.
 
-    Example:
+    Examples:
         >>> Volume(np.array([[[100, 200, 500]]]), spacing=(1.0, 0.1, 0.1)).windowed().tolist()
         [[[0.0, 0.25, 1.0]]]
     """

@@ -37,7 +37,7 @@ class VolumeCache:
     An entry is an array file and a JSON file, written atomically in that order. One that cannot be read is made again,
     so a run can be stopped at any moment, and several runs can share the folder.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> case = next(iter(io.read_dataset("cohort")))
         >>> VolumeCache("cache", Preparation(pixel_mm=1.0)).load(case).image.dtype

@@ -25,7 +25,7 @@ SampleTransform = Callable[[dict[str, Any]], Any]
 class Preparation(Settings):
     """The arguments of ``FitToCanvasd`` and ``StackSlicesd``. A model stores them, so prediction repeats training.
 
-    Example:
+    Examples:
         >>> Preparation(pixel_mm=0.4).size
         (1000, 500)
     """
@@ -43,7 +43,7 @@ class PreparedVolume:
 
     ``prepare_volume`` makes one.
 
-    Example:
+    Examples:
         >>> from monai_dbt.core import Case
         >>> from monai_dbt.io import open_case
         >>> source = open_case(Case("noise", Volume(np.random.default_rng(0).random((5, 40, 30)))))
@@ -98,7 +98,7 @@ def prepare_volume(
             pixels are smoothed by another filter and may move by half of one.
         device: window and resize there, and leave the slices there. The volume is then decoded in one piece.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> prepared = prepare_volume(io.open_volume("cohort/images/sim0-00002.dcm"), Preparation(pixel_mm=1.0))
         >>> len(prepared.stacks(10))

@@ -37,7 +37,7 @@ class SliceDataset(torch.utils.data.Dataset):
             slices of the others. If the dataset lists places that a reader rejected, half of these show one.
         off_centre: draw any slice on which the lesion is in focus, not only its central one.
 
-    Example:
+    Examples:
         >>> from monai_dbt import data, io
         >>> samples = SliceDataset(io.read_dataset("cohort"), VolumeCache("cache", data.Preparation(pixel_mm=1.0)))
         >>> sorted(samples[0])
@@ -123,7 +123,7 @@ def collate_slices(samples: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
     M >= 1 with the label ``PADDING``, so a batch without lesions is an ordinary batch. Pass it to any loader as
     ``collate_fn``.
 
-    Example:
+    Examples:
         >>> samples = [{"image": torch.zeros(3, 40, 20), "boxes": boxes} for boxes in ([], [[2, 2, 9, 9]])]
         >>> batch = collate_slices(samples)
         >>> batch["image"].shape, batch["labels"].tolist()
@@ -176,7 +176,7 @@ def slice_loader(
         workers: processes that make samples ahead of the steps. None chooses their number on Linux, where they are
             forked, and takes none elsewhere, because a spawned process would run the user's script again.
 
-    Example:
+    Examples:
         >>> samples = [{"image": torch.zeros(3, 32, 32), "boxes": []}] * 6
         >>> len(list(slice_loader(samples, batch_size=2, steps=3)))
         3

@@ -22,7 +22,7 @@ OPERATING_FPS = 2.0  # A stored threshold keeps this many false positives per vo
 class Detector(ABC):
     """Finds masses in one case at a time. Prediction, evaluation and reports know no more of it than this.
 
-    Example:
+    Examples:
         >>> from monai_dbt import load_detector
         >>> marks = load_detector("model").predict("cohort/images/sim0-00002.dcm")
         >>> marks["case"].unique().tolist()

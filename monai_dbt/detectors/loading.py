@@ -28,7 +28,7 @@ def load_detector(
         trust_code: allow a model with parts of its author's own to run their code. Other models never run any.
         options: how a network runs, such as ``fast=True``.
 
-    Example:
+    Examples:
         >>> load_detector("model", "cpu").describe()["model"]
         'cunet (lcnet_035)'
     """

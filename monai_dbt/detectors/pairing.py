@@ -45,7 +45,7 @@ def find_nipple(image: np.ndarray, spacing: tuple[float, float], view: str | Non
         spacing: the distance between its rows and between its columns, in millimetres.
         view: ``"cc"`` or ``"mlo"``. In any other view the nipple is not sought.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> rows, columns = np.ogrid[:120, :90]
         >>> breast = np.hypot(rows - 49.5, columns) < 45
@@ -121,7 +121,7 @@ def pair_views(results: Results, cases: Iterable[Case]) -> Results:
         results: the marks of the cases.
         cases: a dataset or its cases. Those of one patient, study and side are the views of one breast.
 
-    Example:
+    Examples:
         >>> import monai_dbt
         >>> exam = monai_dbt.data.simulate_cohort("exam", 1, pixel_mm=1, settings="tiny", exams=True)
         >>> perfect = monai_dbt.core.Results(exam.lesions.assign(score=1.0), exam.cases.assign(status="ok"))
@@ -163,7 +163,7 @@ def with_support(results: Results, cases: Iterable[Case], spread_mm: float = SPR
         cases: a dataset or its cases, as for ``pair_views``.
         spread_mm: the Gaussian's standard deviation.
 
-    Example:
+    Examples:
         >>> import monai_dbt
         >>> exam = monai_dbt.data.simulate_cohort("exam", 1, pixel_mm=1, settings="tiny", exams=True)
         >>> unsure = monai_dbt.core.Results(exam.lesions.assign(score=0.5), exam.cases.assign(status="ok"))

@@ -23,7 +23,7 @@ _PATIENCE = timedelta(days=7)  # One process may decode for hours while others w
 def join_processes(device: "torch.device | None" = None) -> None:
     """Form the process group if need be: NCCL for a CUDA ``device``, else gloo. Only the first process logs.
 
-    Example:
+    Examples:
         >>> join_processes()
         >>> leave_processes()
     """
@@ -73,7 +73,7 @@ def gather(own: _Item) -> list[_Item]:
 def on_first(function: Callable[..., _Item], *arguments: Any) -> _Item:
     """Call it in the first process alone. All return its result, or raise its ``InputError``.
 
-    Example:
+    Examples:
         >>> on_first(sum, [1, 2])
         3
     """

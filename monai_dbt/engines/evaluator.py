@@ -24,7 +24,7 @@ class VolumeEvaluator(Evaluator):
     Afterwards ``state.metrics`` has ``mean_sensitivity``, ``results`` the marks, and ``threshold`` the operating point.
     Under ``torchrun`` the processes share the cases, and each scores the marks of all.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io, load_detector
         >>> evaluator = VolumeEvaluator(load_detector("model"), io.read_dataset("cohort").split("val"))
         >>> evaluator.run()
@@ -64,7 +64,7 @@ class FROCHandler(IgniteMetricHandler):
     ``output_transform`` turns ``engine.state.output`` into the two lists that ``metrics.FROCMetric`` takes, for
     example ``monai.handlers.from_engine(["pred", "label"])``. ``options`` are the metric's other arguments.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from ignite.engine import Engine
         >>> boxes = torch.tensor([[10.0, 10, 20, 20]])

@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 class ProgressHandler:
     """One bar for the whole run, with the loss and the time left.
 
-    Example:
+    Examples:
         >>> engine = Engine(lambda *_: {"loss": torch.zeros(())})
         >>> ProgressHandler().attach(engine)
         >>> engine.run(range(3)).iteration
@@ -63,7 +63,7 @@ class TensorBoardHandler:
 
     The picture shows lesions in green and the network's two best boxes in orange.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io, load_detector
         >>> detector = load_detector("model")
         >>> evaluator = VolumeEvaluator(detector, io.read_dataset("cohort").split("val"))
@@ -121,7 +121,7 @@ class ModelSelection:
     the first score above zero, and after ``least_steps``. Without it the last epoch is kept, and validation selects
     nothing.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io, load_detector
         >>> detector = load_detector("model")
         >>> evaluator = VolumeEvaluator(detector, io.read_dataset("cohort").split("val"))
@@ -184,7 +184,7 @@ class ResumeHandler:
 
     List it after the handlers whose state it saves.
 
-    Example:
+    Examples:
         >>> engine = Engine(lambda *_: None)
         >>> ResumeHandler("checkpoint.pt", {"network": torch.nn.Linear(1, 1)}).attach(engine)
         >>> engine.run([0], max_epochs=2).epoch, Path("checkpoint.pt").exists()

@@ -34,7 +34,7 @@ class DetectionTrainer(SupervisedTrainer):
     the network is data-parallel. ``compile`` uses ``torch.compile``; by default only a long run on CUDA does.
     ``bfloat16`` uses mixed precision on a CPU too, if it has the instructions.
 
-    Example:
+    Examples:
         >>> from monai_dbt import data, networks
         >>> network = networks.build_network(architecture="fcos", backbone="lcnet_035", channels=16, weights="random")
         >>> loader = data.slice_loader([trial_sample()] * 2, batch_size=2, steps=1)

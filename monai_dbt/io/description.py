@@ -20,7 +20,7 @@ def describe_file(path: PathLike) -> dict[str, Any]:
 
     The facts come from headers. No name, id, date, UID or path is among them. A damaged file raises ``InputError``.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> facts = io.describe_file("cohort/images/sim0-00002.dcm")
         >>> facts["kind"], facts["spacing"]

@@ -69,7 +69,7 @@ def find_cases(
     Returns:
         The cases, and a table of what was skipped or failed, with ``case, status, reason, source, study, side, view``.
 
-    Example:
+    Examples:
         >>> cases, left_out = find_cases("cohort/images")
         >>> len(cases), cases[2].id, len(left_out)
         (8, 'sim0-00002', 0)

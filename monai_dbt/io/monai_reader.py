@@ -21,7 +21,7 @@ class DBTReader(ImageReader):
         pixel_mm: used instead of the file's pixel spacing.
         slice_mm: used instead of the file's step between slices.
 
-    Example:
+    Examples:
         >>> from monai.transforms import LoadImaged
         >>> load = LoadImaged("image", reader=DBTReader(), ensure_channel_first=True)
         >>> image = load({"image": "cohort/images/sim0-00002.dcm"})["image"]

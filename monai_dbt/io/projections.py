@@ -44,7 +44,7 @@ def read_projections(
         pitch_mm: the size of a pixel at the detector.
         thickness_mm: the thickness of the compressed breast.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> len(io.read_projections("cohort/projections/sim0-00002.dcm").geometry.angles_deg)
         15

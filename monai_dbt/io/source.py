@@ -31,7 +31,7 @@ class VolumeSource(ABC):
 
     A subclass for a new format reads the header in ``__init__`` and the pixels in ``_decode``.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> source = io.open_volume("cohort/images/sim0-00002.dcm")
         >>> source.read(slice(2, 5)).array.shape == (3, *source.shape[1:])

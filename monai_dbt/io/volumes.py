@@ -43,7 +43,7 @@ def read_volume(
         slice_mm: the step between slices, likewise.
         slices: the indices of the slices to decode; by default all.
 
-    Example:
+    Examples:
         >>> import monai_dbt
         >>> volume = monai_dbt.read_volume("cohort/images/sim0-00002.dcm", slices=[4, 5])
         >>> len(volume.array), volume.spacing
@@ -62,7 +62,7 @@ def open_volume(
 
     The first three arguments are those of ``read_volume``. ``any_modality`` admits DICOM images of other organs.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> source = io.open_volume("cohort/images/sim0-00002.dcm")
         >>> source.format, source.pixel_source
@@ -83,7 +83,7 @@ def open_volume(
 def open_case(case: Case) -> VolumeSource:
     """Open a case's image as ``open_volume`` does, with the spacing that the case supplies.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> [io.open_case(case).spacing for case in io.read_dataset("cohort")][0]
         (1.0, 0.8, 0.8)
@@ -98,7 +98,7 @@ def open_case(case: Case) -> VolumeSource:
 def read_case(case: Case) -> Volume:
     """Read the whole volume of a case, with the spacing that the case supplies.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> case, *_ = io.read_dataset("cohort")
         >>> io.read_case(case).windowed().dtype.name

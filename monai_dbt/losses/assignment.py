@@ -18,7 +18,7 @@ from monai_dbt.losses.functional import paired_iou
 class Locations(NamedTuple):
     """The N locations of all levels, finest level first.
 
-    Example:
+    Examples:
         >>> grid = pyramid_locations([torch.zeros(1, 1, 2, 2)], strides=[8])
         >>> grid.counts, grid.strides.tolist()
         ([4], [8.0, 8.0, 8.0, 8.0])
@@ -32,7 +32,7 @@ class Locations(NamedTuple):
 class Targets(NamedTuple):
     """What each location should predict.
 
-    Example:
+    Examples:
         >>> grid = pyramid_locations([torch.zeros(1, 1, 2, 2)], strides=[8])
         >>> boxes, labels = torch.tensor([[[0.0, 8, 8, 16]]]), torch.tensor([[1]])
         >>> assign_fcos(grid, boxes, labels).distances[0, 1].tolist()
@@ -51,7 +51,7 @@ def pyramid_locations(levels: Sequence[Tensor], strides: Sequence[int]) -> Locat
         levels: the maps, finest first.
         strides: the pixels from cell to cell in each.
 
-    Example:
+    Examples:
         >>> pyramid_locations([torch.zeros(1, 1, 1, 2)], strides=[8]).centres.tolist()
         [[4.0, 4.0], [4.0, 12.0]]
     """
@@ -69,7 +69,7 @@ def assign_fcos(locations: Locations, boxes: Tensor, labels: Tensor, centre_radi
     The finest level has no lower limit and the coarsest no upper one. With ``centre_radius``, only locations within
     that many strides of the lesion's centre are positive. Where lesions overlap, the smallest wins.
 
-    Example:
+    Examples:
         >>> grid = pyramid_locations([torch.zeros(1, 1, 2, 2)], strides=[8])
         >>> boxes, labels = torch.tensor([[[0.0, 8, 8, 16]]]), torch.tensor([[1]])
         >>> assign_fcos(grid, boxes, labels).positive.tolist()
@@ -88,7 +88,7 @@ def assign_fcos(locations: Locations, boxes: Tensor, labels: Tensor, centre_radi
 def assign_atss(locations: Locations, boxes: Tensor, labels: Tensor, top: int = 9) -> Targets:
     """ATSS: of the ``top`` nearest anchors per level (squares of 8 strides), those with IoU >= mean + deviation.
 
-    Example:
+    Examples:
         >>> grid = pyramid_locations([torch.zeros(1, 1, 2, 2)], strides=[8])
         >>> boxes, labels = torch.tensor([[[0.0, 8, 8, 16]]]), torch.tensor([[1]])
         >>> assign_atss(grid, boxes, labels).positive.tolist()

@@ -8,7 +8,7 @@ from torch import Tensor
 def centerness(distances: Tensor) -> Tensor:
     """FCOS's target for ``(..., 4)`` edge distances: ``sqrt(min(t, b) / max(t, b) * min(l, r) / max(l, r))``.
 
-    Example:
+    Examples:
         >>> centerness(torch.tensor([1.0, 2, 4, 2])).item()
         0.5
     """
@@ -21,7 +21,7 @@ def distribution_loss(logits: Tensor, target_bins: Tensor) -> Tensor:
 
     ``target_bins`` is ``(...)``, counted in bins from 0 and clamped to the last.
 
-    Example:
+    Examples:
         >>> round(distribution_loss(torch.zeros(2), torch.tensor(0.5)).item(), 3)
         0.693
     """
@@ -33,7 +33,7 @@ def distribution_loss(logits: Tensor, target_bins: Tensor) -> Tensor:
 def quality_focal_loss(logits: Tensor, quality: Tensor) -> Tensor:
     """GFL's class loss: binary cross-entropy with a soft target, times ``(quality - probability) ** 2``.
 
-    Example:
+    Examples:
         >>> quality_focal_loss(torch.zeros(1), torch.tensor([0.5])).item()
         0.0
     """
@@ -43,7 +43,7 @@ def quality_focal_loss(logits: Tensor, quality: Tensor) -> Tensor:
 def density_loss(predicted: Tensor, target: Tensor) -> Tensor:
     """The mean smooth L1 distance of ``(B, 1, h, w)`` density maps from targets of any finer size.
 
-    Example:
+    Examples:
         >>> density_loss(torch.zeros(1, 1, 2, 2), torch.ones(1, 1, 32, 32)).item()
         0.5
     """

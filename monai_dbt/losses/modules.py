@@ -25,7 +25,7 @@ from monai_dbt.losses.functional import (
 class DenseOutput(NamedTuple):
     """A dense detector's float32 predictions at N locations, which is what the losses take.
 
-    Example:
+    Examples:
         >>> from monai_dbt.networks import build_network
         >>> network = build_network(backbone="lcnet_035", channels=16, weights="random")
         >>> network.dense_output(torch.zeros(1, 3, 64, 64)).distances.shape
@@ -44,7 +44,7 @@ class DenseOutput(NamedTuple):
 class LossTerms(dict[str, Tensor]):
     """A loss by its named, weighted terms. Each term is already a mean over the batch.
 
-    Example:
+    Examples:
         >>> LossTerms(box=torch.tensor(1.0), density=torch.tensor(0.5)).mean()
         tensor(1.5000)
     """
@@ -72,7 +72,7 @@ class CUNetLoss(nn.Module):
         density_per_positive: sum the density term over its map and divide by the positives, as equation 8 does, but
             by at least one for each image. Otherwise it is a mean over the map, which is many times smaller.
 
-    Example:
+    Examples:
         >>> from monai_dbt.networks import build_network
         >>> network = build_network(backbone="lcnet_035", channels=16, weights="random")
         >>> output = network.dense_output(torch.zeros(1, 3, 64, 64))
@@ -140,7 +140,7 @@ class GFLLoss(nn.Module):
         box: the weight of the GIoU loss.
         distribution: the weight of the term on the edges' distributions.
 
-    Example:
+    Examples:
         >>> from monai_dbt.networks import build_network
         >>> network = build_network(architecture="gfl", backbone="lcnet_035", channels=16, weights="random")
         >>> list(GFLLoss()(network.dense_output(torch.zeros(1, 3, 64, 64)), torch.tensor([[[8.0, 8, 40, 40]]])))

@@ -26,7 +26,7 @@ class Comparison:
         evaluations: each method's first run, by name. The first method is the reference.
         repeats: the further runs of the methods that have some, such as other seeds.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> results = io.read_results("results")
         >>> comparison = compare(io.read_dataset("cohort"), {"old": results, "new": results}, bootstrap=100)
@@ -111,7 +111,7 @@ def compare(dataset: Dataset, results: Mapping[str, Results | Sequence[Results]]
             the reference.
         options: the arguments of ``evaluate``.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> results = io.read_results("results")
         >>> comparison = compare(io.read_dataset("cohort"), {"old": results, "new": results}, bootstrap=100)

@@ -47,7 +47,7 @@ class FROCMetric(CumulativeIterationMetric):
         classes: the labels of the boxes that are scored. By default all are, as one class.
         slice_axis: which of the three axes of a 3D box counts the slices. It is 0 for volumes from ``DBTReader``.
 
-    Example:
+    Examples:
         >>> import torch
         >>> box = torch.tensor([[20.0, 10, 28, 18]])
         >>> found = {"boxes": box, "labels": torch.tensor([0]), "labels_scores": torch.tensor([0.9])}

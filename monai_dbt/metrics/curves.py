@@ -68,7 +68,7 @@ class FrocCurve:
         false_scores: ``(false positives,)``.
         volumes: the number of volumes searched, with or without marks.
 
-    Example:
+    Examples:
         >>> curve = FrocCurve([0.9, 0.4, -np.inf], [0.7, 0.2], volumes=2)
         >>> curve.sensitivity([0, 0.5]).round(2).tolist(), curve.threshold(0.5)
         ([0.33, 0.67], 0.4)
@@ -123,7 +123,7 @@ def roc_curve(labels: ArrayLike, scores: ArrayLike) -> tuple[np.ndarray, np.ndar
         labels: 1 or true for each positive, and 0 or false for each negative.
         scores: a score for each, where higher means more likely positive.
 
-    Example:
+    Examples:
         >>> false, true = roc_curve([0, 1], [0.2, 0.9])
         >>> false.tolist(), true.tolist()
         ([0.0, 0.0, 0.0, 1.0], [0.0, 0.0, 1.0, 1.0])
@@ -167,7 +167,7 @@ def bootstrap_areas(
 def roc_area(labels: ArrayLike, scores: ArrayLike) -> float:
     """Compute the area under the ROC curve: the chance that a positive scores above a negative, with ties as half.
 
-    Example:
+    Examples:
         >>> roc_area([0, 0, 1, 1], [0.1, 0.6, 0.5, 0.9])
         0.75
     """
@@ -179,7 +179,7 @@ def partial_roc_area(labels: ArrayLike, scores: ArrayLike, min_sensitivity: floa
 
     A perfect score gives 1, and guessing gives 0.05 at the default of 90%.
 
-    Example:
+    Examples:
         >>> round(partial_roc_area([0, 0, 1, 1], [0.1, 0.6, 0.5, 0.9]), 3)
         0.5
     """

@@ -20,7 +20,7 @@ class DbmResult:
     Where the cases show no variation at all, as a handful may, there is nothing to test against. ``f``, ``p`` and the
     intervals are then NaN, except that modalities with equal figures have a ``p`` of 1.
 
-    Example:
+    Examples:
         >>> import pandas as pd
         >>> truth = pd.DataFrame({"case": [1, 2, 3, 4], "lesion": [0, 0, 1, 1]})
         >>> marks = pd.DataFrame({"modality": ["DBT", "DBT", "2D"], "case": [3, 4, 3], "lesion": 1, "rating": 5})
@@ -53,7 +53,7 @@ def dbm_test(marks: pd.DataFrame, truth: pd.DataFrame, figure: str = "wafroc") -
         truth: ``case, lesion`` and optionally ``weight, patient``; see ``metrics.jafroc``.
         figure: ``wafroc``, ``afroc``, ``wafroc1``, ``afroc1`` or ``roc``.
 
-    Example:
+    Examples:
         >>> import pandas as pd
         >>> truth = pd.DataFrame({"case": [1, 2, 3, 4], "lesion": [0, 0, 1, 1]})
         >>> marks = pd.DataFrame({"modality": ["DBT", "DBT", "2D"], "case": [3, 4, 3], "lesion": 1, "rating": 5})

@@ -29,7 +29,7 @@ def dbtex_score(labels: pd.DataFrame, boxes: pd.DataFrame, predictions: pd.DataF
         boxes: its boxes table.
         predictions: the submission.
 
-    Example:
+    Examples:
         >>> import pandas as pd
         >>> labels = pd.DataFrame({"StudyUID": ["S1"], "View": "lcc"})
         >>> box = labels.assign(X=100, Y=200, Width=50, Height=50)

@@ -39,7 +39,7 @@ class Evaluation:
 
     Each figure is computed when it is first asked for.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> evaluation = evaluate(io.read_dataset("cohort"), io.read_results("results"), bootstrap=100)
         >>> mean = evaluation.estimates()["mean_sensitivity"]
@@ -256,7 +256,7 @@ def evaluate(
         InputError: for unknown cases, marks that are not finite or not in the frame of the lesions, or a set
             without lesions or without any answer.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> evaluation = evaluate(io.read_dataset("cohort"), io.read_results("results"), fps=[1, 2], bootstrap=0)
         >>> list(evaluation.sensitivity)

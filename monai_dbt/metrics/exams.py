@@ -26,7 +26,7 @@ def exam_scores(results: Results, cases: Dataset | Iterable[Case] | None = None,
             are left out. By default the ``patient``, ``study`` and ``side`` in the results' own table are used.
         per: ``exam`` or ``breast``.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> scores = exam_scores(io.read_results("results"), io.read_dataset("cohort"), per="breast")
         >>> list(scores)

@@ -35,7 +35,7 @@ def subgroups(evaluation: Evaluation, by: Sequence[str] | None = None) -> pd.Dat
         the sensitivity under each rate's name and ``mean_sensitivity, low, high``. Columns of the cases also get
         ``volumes`` and the group's own false-positive rates, ``fps_at_RATE``.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io, metrics
         >>> evaluation = metrics.evaluate(io.read_dataset("cohort"), io.read_results("results"), bootstrap=0)
         >>> set(subgroups(evaluation, ["size", "density"])["column"]) == {"size", "density"}

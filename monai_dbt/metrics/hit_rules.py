@@ -42,7 +42,7 @@ def assign_marks(marks: pd.DataFrame, lesions: pd.DataFrame, slices: np.ndarray,
         slices: ``(len(lesions),)``, the slice count of each lesion's volume; NaN where unknown.
         rule: ``centre``, ``dbtex`` or ``iou``.
 
-    Example:
+    Examples:
         >>> import pandas as pd
         >>> lesions = pd.DataFrame({"case": "a", "x": [10], "y": 20, "width": 8, "height": 8, "slice": 3})
         >>> marks = pd.DataFrame({"case": "a", "x": [12, 40], "y": 20, "width": 8, "height": 8, "slice": 4})

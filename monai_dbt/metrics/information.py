@@ -50,7 +50,7 @@ def mutual_information(queries: ArrayLike, references: ArrayLike, bins: int = 64
         bins: each region is cut into this many equal steps from its lowest value to its highest. Integer regions
             with values below ``bins`` are taken as already binned.
 
-    Example:
+    Examples:
         >>> halves = [[[0, 0], [1, 1]], [[0, 1], [0, 1]]]
         >>> mutual_information(halves[:1], halves).round(3)
         array([[0.693, 0.   ]])
@@ -84,7 +84,7 @@ def decision_index(information: ArrayLike, is_mass: ArrayLike, usable: ArrayLike
         usable: broadcasts to ``(Q, R)``, and is false for the pairs to leave out, such as a query and its own
             patient's regions.
 
-    Example:
+    Examples:
         >>> decision_index([[0.9, 0.7, 0.2]], [True, True, False]).round(3)
         array([0.6])
     """

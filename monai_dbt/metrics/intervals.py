@@ -19,7 +19,7 @@ FEWEST_PATIENTS = 6  # Fewer can all favour one side by chance more than one tim
 class Estimate:
     """A figure and its 95% interval. Both ends are None where no bootstrap was asked for.
 
-    Example:
+    Examples:
         >>> Estimate(0.8, low=0.7, high=0.9).low
         0.7
     """
@@ -33,7 +33,7 @@ class Estimate:
 class Difference:
     """One figure minus another, with its 95% interval and the two-sided p-value against no difference.
 
-    Example:
+    Examples:
         >>> Difference(0.1, low=0.02, high=0.18, p=0.01).p < 0.05
         True
     """
@@ -211,7 +211,7 @@ def bootstrap_interval(
         samples: how many times to redraw; 0 gives no interval.
         seed: fixes the draws.
 
-    Example:
+    Examples:
         >>> from monai_dbt.metrics import roc_area
         >>> area = bootstrap_interval(roc_area, [0, 0, 1, 1], [0.1, 0.2, 0.8, 0.9], samples=100)
         >>> area.value, area.low < 0.6
@@ -237,7 +237,7 @@ def paired_bootstrap(
     The result is the figure of ``first`` minus that of ``second``. The other arguments are those of
     ``bootstrap_interval``.
 
-    Example:
+    Examples:
         >>> from monai_dbt.metrics import roc_area
         >>> change = paired_bootstrap(roc_area, [1, 1, 0, 0], [4, 3, 2, 1], [1, 2, 3, 4], samples=100)
         >>> change.value, change.p  # two patients of each kind prove nothing

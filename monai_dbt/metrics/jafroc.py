@@ -111,7 +111,7 @@ def figure_of_merit(marks: pd.DataFrame, truth: pd.DataFrame, figure: str = "waf
         truth: ``case, lesion``, with lesions numbered from 1 and lesion 0 for a normal case. ``weight`` is optional.
         figure: ``wafroc``, ``afroc``, ``wafroc1``, ``afroc1`` or ``roc``.
 
-    Example:
+    Examples:
         >>> import pandas as pd
         >>> truth = pd.DataFrame({"case": [1, 2, 3], "lesion": [0, 1, 1]})
         >>> marks = pd.DataFrame({"case": [1, 2, 3], "lesion": [0, 1, 0], "rating": [3, 5, 4]})
@@ -124,7 +124,7 @@ def figure_of_merit(marks: pd.DataFrame, truth: pd.DataFrame, figure: str = "waf
 def wafroc(marks: pd.DataFrame, truth: pd.DataFrame) -> float:
     """Compute the area under one reader's weighted AFROC curve, from the tables of ``figure_of_merit``.
 
-    Example:
+    Examples:
         >>> import pandas as pd
         >>> truth = pd.DataFrame({"case": [1, 2, 2], "lesion": [0, 1, 2], "weight": [0, 0.75, 0.25]})
         >>> wafroc(pd.DataFrame({"case": [1, 2], "lesion": [0, 1], "rating": [3, 5]}), truth)
@@ -136,7 +136,7 @@ def wafroc(marks: pd.DataFrame, truth: pd.DataFrame) -> float:
 def afroc(marks: pd.DataFrame, truth: pd.DataFrame) -> float:
     """Compute the area under one reader's AFROC curve, from the tables of ``figure_of_merit``.
 
-    Example:
+    Examples:
         >>> import pandas as pd
         >>> truth = pd.DataFrame({"case": [1, 2, 2], "lesion": [0, 1, 2]})
         >>> afroc(pd.DataFrame({"case": [1, 2], "lesion": [0, 1], "rating": [3, 5]}), truth)
@@ -155,7 +155,7 @@ def jafroc_tables(matches: Matches, unit: str = "lesion") -> tuple[pd.DataFrame,
         unit: with ``volume`` or ``breast``, each of those is a case whose lesions count as one. A breast takes the
             id of its first view, and is normal when all its views are.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io, metrics
         >>> marks, truth = jafroc_tables(metrics.match_results(io.read_dataset("cohort"), io.read_results("results")))
         >>> list(marks), list(truth)

@@ -22,7 +22,7 @@ class Matches:
 
     ``match_results`` makes it. The arrays link the three tables by the position of their rows.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> matches = match_results(io.read_dataset("cohort"), io.read_results("results"))
         >>> table = matches.marks.assign(outcome=matches.outcome)
@@ -135,7 +135,7 @@ def match_results(
         InputError: for unknown cases, marks that are not finite or not in the frame of the lesions, or a set
             without lesions or without any answer.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> match_results(io.read_dataset("cohort"), io.read_results("results"), rule="iou").scope
         'split test'

@@ -27,7 +27,7 @@ def suppress(boxes: np.ndarray, scores: np.ndarray, iou: float = 0.5, most: int 
         iou: a box is dropped when its overlap with a kept one is above this.
         most: how many boxes to keep at most.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> suppress(np.array([[0, 0, 9, 9], [1, 1, 9, 9], [20, 20, 29, 29]]), np.array([0.5, 0.9, 0.7])).tolist()
         [1, 2]
@@ -65,7 +65,7 @@ def merge_runs(
         slice_mm: the distance between slices.
         separate_peaks: give separate peaks in depth a mark each.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> boxes, scores = np.tile([10.0, 20, 30, 50], (3, 1)), np.array([0.5, 0.8, 0.6])
         >>> merge_runs(boxes, scores, np.array([4, 5, 6]), slice_count=10)[["slice", "depth", "score"]].values.tolist()
@@ -136,7 +136,7 @@ def fuse_in_depth(
             drawn aside by echoes, which are seldom even on both sides.
         separate_peaks: give separate peaks in depth a mark each.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> slices = np.r_[8:13, 30:35]
         >>> marks = fuse_in_depth(np.tile([10.0, 20, 30, 50], (10, 1)), np.full(10, 0.8), slices, range(50))

@@ -25,7 +25,7 @@ def summarise(evaluation: Evaluation, by: Sequence[str] = ()) -> dict[str, Any]:
         evaluation: as ``evaluate`` returns it.
         by: columns of either table to form subgroups by, besides those that are chosen automatically.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io, metrics
         >>> evaluation = metrics.evaluate(io.read_dataset("cohort"), io.read_results("results"), bootstrap=0)
         >>> summarise(evaluation)["rule"]
@@ -122,7 +122,7 @@ def localisation(matches: Matches, threshold: float = -np.inf) -> pd.DataFrame:
     The table has ``depth_error_slices, depth_error_mm, iou``, and its index is the lesion's position in
     ``matches.lesions``. Millimetres are NaN where the dataset has no ``slice_mm``.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io, metrics
         >>> list(localisation(metrics.match_results(io.read_dataset("cohort"), io.read_results("results"))))
         ['depth_error_slices', 'depth_error_mm', 'iou']

@@ -42,7 +42,7 @@ def add_adapters(network: nn.Module, rank: int) -> None:
         network: any module, which is changed in place. Layers that are already frozen get no adapter.
         rank: the number of channels between the two halves of an adapter.
 
-    Example:
+    Examples:
         >>> import torch
         >>> layer = torch.nn.Linear(100, 100)
         >>> add_adapters(layer, rank=4)
@@ -65,7 +65,7 @@ def _adaptable(layer: Layer) -> bool:
 def merge_adapters(network: nn.Module) -> None:
     """Add each adapter into its layer's weights and remove it. The output stays the same, and comes sooner.
 
-    Example:
+    Examples:
         >>> import torch
         >>> layer = torch.nn.Linear(100, 100)
         >>> add_adapters(layer, rank=4)

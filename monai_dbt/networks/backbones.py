@@ -45,7 +45,7 @@ class Backbone(nn.Module):
         freeze_norm: keep the statistics of batch normalisation as they are.
         adapter_rank: freeze the rest as well, and train low-rank adapters of this rank in it.
 
-    Example:
+    Examples:
         >>> backbone = Backbone("test_vit", weights="random", adapter_rank=4)
         >>> [tuple(level.shape[2:]) for level in backbone(torch.zeros(1, 3, 64, 32))]
         [(8, 4), (4, 2), (2, 1)]

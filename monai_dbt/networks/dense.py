@@ -21,7 +21,7 @@ class DetectionNetwork(nn.Module, ABC):
         backbone: takes ``(B, 3, H, W)`` images to maps at strides 8, 16 and 32.
         neck: takes those maps to three maps of the same sizes. It may return them as a pair with a density map.
 
-    Example:
+    Examples:
         >>> from monai_dbt.networks import build_network
         >>> network = build_network(backbone="lcnet_035", channels=16, weights="random")
         >>> isinstance(network, DetectionNetwork), network(torch.zeros(1, 3, 64, 64)).shape
@@ -61,7 +61,7 @@ class DenseDetector(DetectionNetwork):
         head: takes the neck's maps to logits and edges, as ``DenseHead`` does.
         criterion: the loss that ``loss`` applies, such as ``CUNetLoss()``.
 
-    Example:
+    Examples:
         >>> from monai_dbt import losses, networks
         >>> backbone = networks.Backbone("lcnet_035", weights="random")
         >>> neck, head = networks.FeaturePyramid(backbone.channels, 16), networks.DenseHead(16, networks.UBM())
@@ -104,7 +104,7 @@ class DenseAdapter(nn.Module):
 
     Training does this by itself for a ``network_def`` that has no ``loss`` method.
 
-    Example:
+    Examples:
         >>> from monai_dbt.networks import build_network
         >>> network = build_network(backbone="lcnet_035", channels=16, weights="random")
         >>> class Mine(nn.Module):

@@ -18,7 +18,7 @@ def export_network(network: DetectionNetwork, path: PathLike) -> None:
     The file takes any batch size, and any sides from 64 that are multiples of 32. It holds the network alone:
     preparing the slices and merging the boxes are left to its user.
 
-    Example:
+    Examples:
         >>> from monai_dbt.networks import build_network
         >>> export_network(build_network(backbone="lcnet_035", weights="random"), "network.pt2")  # doctest: +SKIP
     """

@@ -40,7 +40,7 @@ def build_network(
         head: a module, or a class that is called with the network's ``channels``.
         changes: fields of ``NetworkSpec``.
 
-    Example:
+    Examples:
         >>> network = build_network(architecture="fcos", backbone="lcnet_035", weights="random")
         >>> type(network.criterion).__name__
         'CUNetLoss'
@@ -80,7 +80,7 @@ def default_loss(network: nn.Module, **weights: float) -> nn.Module | None:
     Args:
         weights: arguments of that loss to change.
 
-    Example:
+    Examples:
         >>> default_loss(build_network(backbone="lcnet_035", weights="random"), density=1.0).density
         1.0
     """

@@ -25,7 +25,7 @@ class Edges(NamedTuple):
 class PointBoundary(nn.Module):
     """FCOS: one distance for each edge, as the exponential of the prediction.
 
-    Example:
+    Examples:
         >>> PointBoundary()(torch.zeros(1, 4, 1, 1)).distances
         tensor([[[1., 1., 1., 1.]]])
     """
@@ -45,7 +45,7 @@ class PointBoundary(nn.Module):
 class DistributionBoundary(nn.Module):
     """Equation 6, as in GFL: each edge is the mean of a distribution over ``bins`` distances from 0 to ``reach``.
 
-    Example:
+    Examples:
         >>> DistributionBoundary(bins=2, reach=4)(torch.zeros(1, 8, 1, 1)).distances
         tensor([[[2., 2., 2., 2.]]])
     """
@@ -77,7 +77,7 @@ class UBM(DistributionBoundary):
     The unit is a 1 x 1 convolution with one group for each edge. It acts before the softmax and starts as a
     row-normalised Gaussian band of ``sigma`` bins, so that neighbouring bins begin correlated.
 
-    Example:
+    Examples:
         >>> UBM(k=8)(torch.zeros(1, 32, 5, 3)).logits.shape
         torch.Size([1, 15, 4, 8])
     """
@@ -108,7 +108,7 @@ class DenseHead(nn.Module):
         start_distance: of every edge before training, in strides. Without it a point starts at 1 and a distribution
             in the middle of its range, which confounds a comparison of the two.
 
-    Example:
+    Examples:
         >>> logits, edges = DenseHead(8, UBM(), levels=1)([torch.zeros(1, 8, 5, 3)])
         >>> logits.shape, edges.distances.shape
         (torch.Size([1, 2, 15]), torch.Size([1, 15, 4]))

@@ -13,7 +13,7 @@ class BDPM(nn.Module):
     Takes ``levels`` maps of one size, ``(B, channels, H, W)``. Returns the weighted maps and the density ``D``,
     ``(B, 1, H, W)`` in 0..1, which is trained towards ``monai_dbt.transforms.DensityMap``.
 
-    Example:
+    Examples:
         >>> weighted, density = BDPM(8)([torch.zeros(1, 8, 4, 2)] * 3)
         >>> density.shape
         torch.Size([1, 1, 4, 2])
@@ -54,7 +54,7 @@ class CAFPN(nn.Module):
         density_on_maps: BDPM also weights the ``F_i`` that the update is added to, and so what reaches the head.
         zero_start: ``W_i`` starts at zero, so the module starts as the identity. Otherwise it starts at random.
 
-    Example:
+    Examples:
         >>> maps, _ = CAFPN(8, sigma=2.0)([torch.zeros(1, 8, side, side) for side in (8, 4, 2)])
         >>> [level.shape[-1] for level in maps]
         [8, 4, 2]
@@ -124,7 +124,7 @@ class FeaturePyramid(nn.Module):
     With ``top_down`` alone it is the ordinary FPN, and with ``attention`` alone the neck of CU-Net's paper. Returns
     the maps, and the density map if ``attention`` has a BDPM.
 
-    Example:
+    Examples:
         >>> maps, _ = FeaturePyramid([4, 6], 8)([torch.zeros(1, 4, 8, 8), torch.zeros(1, 6, 4, 4)])
         >>> [level.shape[1] for level in maps]
         [8, 8]

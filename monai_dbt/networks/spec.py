@@ -52,7 +52,7 @@ class NetworkSpec(Settings):
 
     A stored model that lacks a field is built with the field's default, so a default never changes.
 
-    Example:
+    Examples:
         >>> NetworkSpec(architecture="fcos_ubm").modules.boundary
         'ubm'
     """

@@ -30,7 +30,7 @@ def reconstruct(projections: Projections, grid: Grid) -> np.ndarray:
     Air is 0 and dense tissue is bright. Like a scanner's own slices, the values show contrast with the surrounding
     fat, not absolute attenuation.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io, physics
         >>> views = io.read_projections("cohort/projections/sim0-00002.dcm")
         >>> physics.reconstruct(views, physics.reconstruction_grid(views, slice_mm=4)).dtype.name
@@ -62,7 +62,7 @@ def reconstruct(projections: Projections, grid: Grid) -> np.ndarray:
 def reconstruction_grid(projections: Projections, pixel_mm: float | None = None, slice_mm: float = 1.0) -> Grid:
     """The grid that covers the whole detector and the breast's thickness, by default with the detector's pixel size.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io, physics
         >>> views = io.read_projections("cohort/projections/sim0-00002.dcm")
         >>> physics.reconstruction_grid(views, pixel_mm=0.5).spacing

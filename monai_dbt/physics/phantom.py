@@ -36,7 +36,7 @@ class Breast:
         build: if given, decides the size and the outline in place of ``rng``. Views of one woman take generators
             with the same seed, and then differ only a little in size, as compression does.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from monai_dbt.physics import Breast
         >>> rng = np.random.default_rng(0)

@@ -25,7 +25,7 @@ def project(layers: Iterable[np.ndarray], grid: Grid, geometry: Geometry) -> np.
         grid: where the layers lie.
         geometry: the scan.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from monai_dbt import core, physics
         >>> geometry = core.System("mine", 3, 20, 650, 40, 20, 1.0, (30, 20)).geometry()
@@ -54,7 +54,7 @@ def shift_and_add(views: np.ndarray, geometry: Geometry, grid: Grid) -> np.ndarr
     A voxel is the mean over the views that see it, and 0 where none does. For binned images pass
     ``geometry.binned(n)``; for a coarse result, ``grid.binned(n)``.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io, physics
         >>> views = io.read_projections("cohort/projections/sim0-00002.dcm")
         >>> grid = physics.reconstruction_grid(views, slice_mm=4)

@@ -28,7 +28,7 @@ def scan_breast(
         rng: decides the noise.
         chest_wall: the edge of the image at which the chest wall lies.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from monai_dbt import core, physics
         >>> rng, system = np.random.default_rng(0), core.System("mine", 3, 20, 650, 40, 20, 1.0, (300, 200))
@@ -67,7 +67,7 @@ def scan_labels(
         rng: decides the noise.
         attenuation: each label's attenuation per millimetre. The default has VICTRE's labels.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from monai_dbt import core, physics
         >>> fat, system = np.ones((30, 40, 20), int), core.System("mine", 3, 20, 650, 40, 20, 1.0, (300, 200))

@@ -76,7 +76,7 @@ def froc_figure(evaluations: Evaluation | Mapping[str, Evaluation | Sequence[Eva
     Args:
         evaluations: one evaluation, or several by name. A name with a list of runs gets their mean curve.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io, metrics
         >>> evaluation = metrics.evaluate(io.read_dataset("cohort"), io.read_results("results"), bootstrap=0)
         >>> froc_figure({"Ours": evaluation}).axes[0].get_xlabel()
@@ -106,7 +106,7 @@ def cancer_figure(methods: Mapping[str, Sequence[Evaluation]]) -> "Figure | None
     Args:
         methods: by name, a list with the evaluation of each run. Every run gets a line.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io, metrics
         >>> evaluation = metrics.evaluate(io.read_dataset("cohort"), io.read_results("results"), bootstrap=0)
         >>> figure = cancer_figure({"Ours": [evaluation]})

@@ -30,7 +30,7 @@ def explanation_figure(case: Case, mark: Row, explanation: Explanation) -> Figur
         mark: a row of the detector's marks.
         explanation: what ``detector.explain(case, mark)`` returned.
 
-    Example:
+    Examples:
         >>> import monai_dbt
         >>> detector, case = monai_dbt.load_detector("model"), next(iter(monai_dbt.io.read_dataset("cohort")))
         >>> mark = detector.predict(case).iloc[0].to_dict()

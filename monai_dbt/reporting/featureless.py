@@ -21,7 +21,7 @@ _PER_ROW = 7
 def sigma_figure(table: pd.DataFrame, chosen: tuple[float, float]) -> Figure:
     """Draw the table of ``search_sigmas`` as a heat map, like the paper's figure 4, with the ``chosen`` pair framed.
 
-    Example:
+    Examples:
         >>> import pandas as pd
         >>> table = pd.DataFrame({"first_mm": [3, 4], "second_mm": 8, "sensitivity": [0.9, 0.8], "fps": [9, 7]})
         >>> sigma_figure(table, chosen=(3, 8)).axes[0].get_xlabel()
@@ -45,7 +45,7 @@ def sigma_figure(table: pd.DataFrame, chosen: tuple[float, float]) -> Figure:
 def size_figure(table: pd.DataFrame) -> Figure:
     """Draw the table of ``Study.sizes``, like the paper's figures 5 and 6. Bars are one standard deviation.
 
-    Example:
+    Examples:
         >>> import pandas as pd
         >>> columns = {"scheme": "A", "region": "slice", "per_mass": [1, 2], "area": [0.7, 0.8], "deviation": 0.02}
         >>> size_figure(pd.DataFrame(columns)).axes[0].get_title()
@@ -64,7 +64,7 @@ def size_figure(table: pd.DataFrame) -> Figure:
 def roc_figure(curves: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Figure:
     """Draw named curves from ``metrics.roc_curve``, whole and above 90% sensitivity, like the paper's figure 7.
 
-    Example:
+    Examples:
         >>> from monai_dbt.metrics import roc_curve
         >>> len(roc_figure({"Mine": roc_curve([0, 1, 1], [0.4, 0.3, 0.9])}).axes)
         2
@@ -117,7 +117,7 @@ def before_after_figure(image: np.ndarray, lesions: pd.DataFrame, marks: pd.Data
 def similar_figure(region: np.ndarray, known: KnownRegions, information: np.ndarray) -> Figure:
     """Draw a mark's region beside the known ones most like it, from what ``FeaturelessDetector.most_similar`` returns.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> from monai_dbt.detectors import featureless
         >>> settings = featureless.make_settings(source="slices")

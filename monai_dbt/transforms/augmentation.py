@@ -44,7 +44,7 @@ class RandFlipWithBoxes(_RandomMove):
         prob: the probability of each reversal.
         transpose: also swap rows and columns, with the same probability.
 
-    Example:
+    Examples:
         >>> image, boxes, labels = RandFlipWithBoxes(prob=1)(np.zeros((3, 10, 8)), [[0, 0, 2, 3]])
         >>> boxes.tolist()
         [[8.0, 5.0, 10.0, 8.0]]
@@ -76,7 +76,7 @@ class RandLesionCrop(_RandomMove):
         zoom: the largest factor by which it is enlarged or shrunk.
         degrees: the largest angle by which it is turned.
 
-    Example:
+    Examples:
         >>> image, boxes, labels = RandLesionCrop(32, prob=1)(np.ones((3, 90, 70)), [[40, 30, 48, 38]])
         >>> image.shape, labels.tolist()
         (torch.Size([3, 32, 32]), [1])
@@ -153,7 +153,7 @@ class _RandomMoved(RandomizableTransform, BoxMapTransform):
 class RandFlipWithBoxesd(_RandomMoved):
     """``RandFlipWithBoxes`` on images, and on their boxes and labels if the data has them.
 
-    Example:
+    Examples:
         >>> RandFlipWithBoxesd(prob=1)({"image": np.zeros((3, 10, 8)), "boxes": [[0, 0, 2, 3]]})["boxes"].tolist()
         [[8.0, 5.0, 10.0, 8.0]]
     """
@@ -177,7 +177,7 @@ class RandLesionCropd(_RandomMoved):
     Args:
         mode: ``bilinear``, or ``nearest`` for masks; one for all keys, or one for each.
 
-    Example:
+    Examples:
         >>> RandLesionCropd(size=32)({"image": np.ones((3, 90, 70)), "boxes": [[40, 30, 48, 38]]})["image"].shape
         torch.Size([3, 32, 32])
     """

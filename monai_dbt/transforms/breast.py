@@ -18,7 +18,7 @@ _SURVEY_SIDE = 256  # thinned to about this many pixels a side.
 class Tissue(NamedTuple):
     """The mean and the standard deviation of brightness inside the breast.
 
-    Example:
+    Examples:
         >>> Tissue(mean=0.5, deviation=0.25).normalise(np.array([0.0, 1.0])).tolist()
         [-2.0, 2.0]
     """
@@ -54,7 +54,7 @@ def segment_breast(slices: np.ndarray, level: float = 0.1, robust: bool = True) 
             It is low because fat is dark.
         robust: count an implant or a paddle as air, unless tissue surrounds it.
 
-    Example:
+    Examples:
         >>> slices = np.pad(np.full((1, 40, 30), 0.5), [(0, 0), (10, 10), (0, 30)])
         >>> segment_breast(slices)[30, [0, 50]].tolist()
         [True, False]
@@ -77,7 +77,7 @@ def measure_tissue(slices: np.ndarray, mask: np.ndarray, robust: bool = True) ->
     Args:
         robust: leave out implants, paddles and metal.
 
-    Example:
+    Examples:
         >>> measure_tissue(np.array([[[0.25, 0.75, 0.0]]]), np.array([[True, True, False]]))
         Tissue(mean=0.5, deviation=0.25)
     """

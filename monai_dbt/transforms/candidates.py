@@ -16,7 +16,7 @@ from monai_dbt.metrics.merging import fuse_in_depth, merge_runs, suppress
 class Inference(Settings):
     """Which slices of a volume a network sees, and how its boxes are merged. The defaults follow the paper.
 
-    Example:
+    Examples:
         >>> Inference(merge="fusion", step_mm=2.0).flips
         False
     """

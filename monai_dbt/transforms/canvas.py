@@ -24,7 +24,7 @@ def plan_canvas(
     The breast gets pixels of ``pixel_mm`` if that fits within ``size`` (rows, columns); otherwise it is scaled to fit.
     ``mask`` may be coarser than the image. ``spacing`` is the image's (row, column) spacing in mm.
 
-    Example:
+    Examples:
         >>> plan_canvas(np.ones((10, 5), bool), (1000, 500), spacing=(0.1, 0.1), pixel_mm=0.5).size
         (200, 100)
     """
@@ -40,7 +40,7 @@ def plan_canvas(
 def draw_on_canvas(cropped: Tensor, canvas: CanvasMap) -> Tensor:
     """Resize, with antialiasing, and mirror ``(Z, Y, X)`` slices that are already cropped to ``canvas.window``.
 
-    Example:
+    Examples:
         >>> import torch
         >>> draw_on_canvas(torch.ones(2, 100, 50), CanvasMap((0, 0, 100, 50), (20, 10))).shape
         torch.Size([2, 20, 10])
@@ -52,7 +52,7 @@ def draw_on_canvas(cropped: Tensor, canvas: CanvasMap) -> Tensor:
 def pad_canvas(images: Tensor, value: float, size: tuple[int, int] | None = None) -> Tensor:
     """Pad below and to the right, up to ``size`` and on to a multiple of 32, the networks' coarsest stride.
 
-    Example:
+    Examples:
         >>> import torch
         >>> pad_canvas(torch.ones(3, 40, 20), 0).shape
         torch.Size([3, 64, 32])

@@ -26,7 +26,7 @@ class ApplyWindow(Transform):
     Args:
         limits: the values that become black and white. None takes a ``Volume``'s own window, or else the range.
 
-    Example:
+    Examples:
         >>> ApplyWindow((200, 400))(np.array([[[100, 300, 500]]])).tolist()
         [[[0.0, 0.5, 1.0]]]
     """
@@ -49,7 +49,7 @@ class SegmentBreast(Transform):
     Args:
         level: see ``segment_breast``.
 
-    Example:
+    Examples:
         >>> SegmentBreast()(np.pad(np.ones((3, 40, 30)), [(0, 0), (10, 10), (0, 30)]))[0, 30, [0, 50]].tolist()
         [True, False]
     """
@@ -69,7 +69,7 @@ class NormaliseBreast(Transform):
     The statistics are the given ones, else those of the whole volume that ``FitToCanvas`` recorded, else the image's
     own. So every slice and crop of a volume is normalised alike.
 
-    Example:
+    Examples:
         >>> NormaliseBreast()(np.array([[[0.0, 1.0]]]), Tissue(mean=0.5, deviation=0.25)).tolist()
         [[[-2.0, 2.0]]]
     """
@@ -101,7 +101,7 @@ class DensityMap(Transform):
         gamma: below 1, it suppresses dark values.
         sigma: of the blur, in pixels.
 
-    Example:
+    Examples:
         >>> DensityMap()(np.random.default_rng(0).random((3, 40, 30))).shape
         torch.Size([1, 40, 30])
     """
@@ -128,7 +128,7 @@ class DensityMap(Transform):
 class ApplyWindowd(MapTransform):
     """``ApplyWindow`` on each key.
 
-    Example:
+    Examples:
         >>> ApplyWindowd()({"image": np.array([[[100, 200, 500]]])})["image"].tolist()
         [[[0.0, 0.25, 1.0]]]
     """
@@ -153,7 +153,7 @@ class NormaliseBreastd(MapTransform):
     Args:
         tissue_key: the key of the whole volume's statistics, if the data has them.
 
-    Example:
+    Examples:
         >>> NormaliseBreastd()({"image": np.array([[[0.0, 1.0]]]), "tissue": Tissue(0.5, 0.25)})["image"].tolist()
         [[[-2.0, 2.0]]]
     """
@@ -186,7 +186,7 @@ class _Deriving(MapTransform):
 class SegmentBreastd(_Deriving):
     """Add ``SegmentBreast`` of each key under ``mask_key``.
 
-    Example:
+    Examples:
         >>> SegmentBreastd()({"image": np.ones((1, 5, 40, 30))})["mask"].shape
         torch.Size([1, 5, 40, 30])
     """
@@ -206,7 +206,7 @@ class DensityMapd(_Deriving):
 
     A crop is scaled by the slice under ``whole_slice``, where ``SliceDataset`` puts it, so fat alone stays dark.
 
-    Example:
+    Examples:
         >>> DensityMapd()({"image": np.ones((3, 40, 30))})["density"].shape
         torch.Size([1, 40, 30])
     """

@@ -23,7 +23,7 @@ class MergeInDepth(Transform):
     Args:
         inference: how to merge. The default is the paper's way.
 
-    Example:
+    Examples:
         >>> import torch
         >>> candidates = torch.tensor([[[4, 6, 10, 16, 0.9, 0, 0, 0, 0, z]] for z in (2, 3, 4)])
         >>> MergeInDepth()(candidates, torch.zeros(1, 9, 32, 32))[["x", "y", "z", "depth"]].to_numpy().tolist()
@@ -52,7 +52,7 @@ class MergeInDepthd(MapTransform):
     Args:
         image_key: the key of the volume that the inferer took.
 
-    Example:
+    Examples:
         >>> import torch
         >>> candidates = torch.tensor([[[4, 6, 10, 16, 0.9, 0, 0, 0, 0, z]] for z in (2, 3, 4)])
         >>> len(MergeInDepthd()({"pred": candidates, "image": torch.zeros(1, 9, 32, 32)})["pred"])

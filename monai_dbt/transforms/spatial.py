@@ -48,7 +48,7 @@ class FitToCanvas(PlaneTransform):
         pixel_mm: the size of the new pixels, if the breast then fits within ``size``. None scales it to fit.
         robust: leave implants, paddles and metal out of the breast's outline and brightness.
 
-    Example:
+    Examples:
         >>> from monai_dbt import read_volume
         >>> image = FitToCanvas(pixel_mm=2.0)(read_volume("cohort/images/sim0-00002.dcm"))
         >>> image.pixdim.round().tolist()
@@ -94,7 +94,7 @@ class StackSlices(InvertibleTransform):
         gap: how many slices apart the channels are.
         context_mm: that distance in millimetres instead, by the volume's spacing.
 
-    Example:
+    Examples:
         >>> volume = torch.arange(6.0).reshape(1, 6, 1, 1)
         >>> StackSlices(gap=2)(volume, 4).flatten().tolist()
         [2.0, 4.0, 5.0]
@@ -150,7 +150,7 @@ class FitToCanvasd(BoxMapTransform):
         box_key: the key or keys of ``(N, 4)`` boxes, which need not be present.
         mode: ``bilinear``, or ``nearest`` for masks; one for all keys, or one for each.
 
-    Example:
+    Examples:
         >>> from monai.transforms import Compose, LoadImaged
         >>> from monai_dbt.io import DBTReader
         >>> fit = Compose([LoadImaged("image", DBTReader(), ensure_channel_first=True), FitToCanvasd(pixel_mm=2.0)])
@@ -191,7 +191,7 @@ class StackSlicesd(BoxMapTransform):
     Args:
         index_key: the key of the slice to stack around.
 
-    Example:
+    Examples:
         >>> StackSlicesd()({"image": torch.zeros(1, 9, 40, 30), "slice": 4})["image"].shape
         torch.Size([3, 40, 30])
     """

@@ -41,7 +41,7 @@ class Limits:
         free_gb: the disk space that must stay free.
         senders: the number of connections at one time.
 
-    Example:
+    Examples:
         >>> Limits(queue=50).queue
         50
     """

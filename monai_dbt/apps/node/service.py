@@ -51,7 +51,7 @@ class Node:
         series_wait_s: a series with a file for each slice counts as whole when none has come for this long.
         limits: the limits on size, queue and disk.
 
-    Example:
+    Examples:
         >>> from monai_dbt import load_detector
         >>> with Node(load_detector("model"), "received", port=0) as node:
         ...     node.wait_until_idle(timeout=10)

@@ -40,7 +40,7 @@ class Review:
         threshold: the score from which marks need a verdict, instead of the model's operating threshold.
         keep_labels: whether cases that are not signed keep the labels that the dataset gives them.
 
-    Example:
+    Examples:
         >>> with Review("cohort", "results") as review:
         ...     review.out.name, review.worklist()["exams"][0]["state"]
         ('results-review', 'unread')

@@ -53,7 +53,7 @@ def simulate_case(
         pixel_mm: the size of the volume's pixels. Slices are 1 mm apart.
         settings: the population, which is ``"default"``, ``"tiny"``, ``"hard"`` or a ``CohortSettings``.
 
-    Example:
+    Examples:
         >>> from monai_dbt.data import simulate_case
         >>> case = simulate_case(seed=7, pixel_mm=1, settings="tiny")
         >>> case.volume.ndim, case.lesions[0]["kind"]

@@ -151,7 +151,7 @@ def simulate_cohort(
         exams: whether each patient has four volumes, the CC and MLO views of both breasts, and not one. The tables
             then also give ``study`` and ``pathology``.
 
-    Example:
+    Examples:
         >>> from monai_dbt.data import simulate_cohort
         >>> simulate_cohort("one_exam", 1, pixel_mm=1, settings="tiny", exams=True).cases["view"].tolist()
         ['lcc', 'rcc', 'lmlo', 'rmlo']

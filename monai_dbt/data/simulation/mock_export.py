@@ -24,7 +24,7 @@ def write_mock_export(cohort: Dataset, out: PathLike) -> None:
         cohort: made by ``simulate_cohort``. One with ``exams=True`` has the pathology of each breast.
         out: a new folder, or that of an earlier call for the same cohort.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> from monai_dbt.data.simulation.mock_export import write_mock_export
         >>> write_mock_export(io.read_dataset("cohort"), "hospital")

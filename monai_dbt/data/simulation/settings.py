@@ -22,7 +22,7 @@ class CohortSettings:
         split_shares: the shares of the train, val and test splits.
         breast_scale: 1 is a breast of ordinary size, and 0.3 the smallest.
 
-    Example:
+    Examples:
         >>> from monai_dbt.data import CohortSettings
         >>> CohortSettings(median_mass_mm=8, mass_range_mm=(6, 10)).second_mass
         0.2

@@ -38,7 +38,7 @@ def simulate_phantom(
     Each separate body of ``mass_label`` becomes a lesion; ``seed`` decides only the noise. The other arguments are
     those of ``simulate_cohort``.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from monai_dbt.data import simulate_phantom
         >>> labels = np.zeros((20, 50, 40), int)

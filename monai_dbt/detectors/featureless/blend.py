@@ -16,7 +16,7 @@ class Blend(Settings):
 
     The score is the logistic function of ``bias`` plus the sum of each column times its entry in ``weights``.
 
-    Example:
+    Examples:
         >>> import pandas as pd
         >>> from monai_dbt.detectors.featureless import Blend
         >>> Blend(weights={"first_score": 2}, bias=-1)(pd.DataFrame({"first_score": [0.5]})).tolist()

@@ -27,7 +27,7 @@ class RegionCollector:
         rule: the hit rule that decides which candidates are masses.
         seed: decides the random regions of normal cases, which schemes B and C use.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> from monai_dbt.detectors import featureless
         >>> collect = featureless.RegionCollector(featureless.make_settings(candidates=1))

@@ -41,7 +41,7 @@ class FeaturelessDetector(Detector):
         blend: joins both stages into the score. Without one the score is the decision index.
         about: plain facts for reports, such as the ``threshold``.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> from monai_dbt.detectors import featureless
         >>> settings = featureless.make_settings(source="slices")
@@ -110,7 +110,7 @@ def save(detector: FeaturelessDetector, folder: PathLike) -> None:
 
     The model holds regions of its training images, so treat it as patient data.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io, load_detector
         >>> from monai_dbt.detectors import featureless
         >>> settings = featureless.make_settings(source="slices")

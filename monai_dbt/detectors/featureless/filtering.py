@@ -54,7 +54,7 @@ def difference_of_gaussians(
         sigmas: the two standard deviations in pixels, the smaller first.
         mask: if given, each Gaussian averages over the pixels within it, so the step at its edge gives no response.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from monai_dbt.detectors.featureless import difference_of_gaussians
         >>> disc = np.hypot(*np.ogrid[-20:21, -20:21]) < 4

@@ -35,7 +35,7 @@ def cut_regions(slices: Planes, boxes: np.ndarray, places: np.ndarray, settings:
         places: the index of each box's slice.
         settings: give the regions' size and the slab's thickness.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from monai_dbt import io
         >>> from monai_dbt.detectors import featureless
@@ -63,7 +63,7 @@ def as_compared(regions: np.ndarray, settings: StageTwo) -> np.ndarray:
     The settings' ``picture`` says whether those are of the grey values, in equal steps, or of the strength of edges,
     in equal shares.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from monai_dbt.detectors.featureless import StageTwo, as_compared
         >>> as_compared(np.array([[[0, 100, 255]]], np.uint8), StageTwo(picture="grey", bins=4)).tolist()
@@ -86,7 +86,7 @@ def _mirrored(first: int, stop: int, size: int) -> np.ndarray:
 class Kind(IntEnum):
     """What a region shows: a candidate that hit a lesion, one that did not, or a random place in a normal breast.
 
-    Example:
+    Examples:
         >>> from monai_dbt.detectors.featureless import Kind
         >>> [kind.name for kind in Kind]
         ['MASS', 'FALSE', 'NORMAL']
@@ -129,7 +129,7 @@ class KnownRegions:
         contents: a number for the content of its volume's files, or 0 where that is unknown.
         slices: the number of slices in its volume, or 0 where that is unknown.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> from monai_dbt.detectors import featureless
         >>> one_case = io.read_dataset("cohort").select(["sim0-00002"])
@@ -182,7 +182,7 @@ class KnowledgeBase:
 
     Raises ``InputError`` unless masses, and each kind of negative in the scheme, come from two patients or more.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> from monai_dbt.detectors import featureless
         >>> settings = featureless.make_settings(source="slices")

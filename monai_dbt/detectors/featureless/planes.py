@@ -28,7 +28,7 @@ class Planes:
         array: the slices as (Z, Y, X), in order of depth.
         grid: where they lie, in millimetres from the stored volume's corner.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> from monai_dbt.detectors.featureless import Planes
         >>> slices = Planes.read(io.open_volume("cohort/images/sim0-00002.dcm"), pixel_mm=0.8)

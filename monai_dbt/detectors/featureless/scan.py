@@ -56,7 +56,7 @@ class Scan:
 
     The methods take other settings, such as other sigmas or another slab, if those need no finer images.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> from monai_dbt.detectors.featureless import Scan, make_settings
         >>> scan = Scan(next(iter(io.read_dataset("cohort"))), make_settings())

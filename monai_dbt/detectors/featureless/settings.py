@@ -16,7 +16,7 @@ _Sigma = Annotated[float, Field(ge=0.5, le=30)]
 class StageOne(Settings):
     """The settings of stage 1, which finds candidates. Sigmas are standard deviations.
 
-    Example:
+    Examples:
         >>> from monai_dbt.detectors.featureless import StageOne
         >>> StageOne(sigmas_mm=(1.5, 4)).method
         'peaks'
@@ -53,7 +53,7 @@ class StageOne(Settings):
 class StageTwo(Settings):
     """The settings of stage 2, which cuts a region around each candidate and compares it with known ones.
 
-    Example:
+    Examples:
         >>> from monai_dbt.detectors.featureless import StageTwo
         >>> StageTwo(scheme="C").bins
         16
@@ -71,7 +71,7 @@ class StageTwo(Settings):
 class FeaturelessSettings(Settings):
     """The settings of both stages.
 
-    Example:
+    Examples:
         >>> from monai_dbt.detectors.featureless import FeaturelessSettings
         >>> FeaturelessSettings().changed(bins=32).stage_two.bins
         32
@@ -117,7 +117,7 @@ def make_settings(recipe: str | None = None, **changes: Any) -> FeaturelessSetti
         recipe: ``"default"``, ``"compact"``, ``"paper"`` or ``"literal"``.
         changes: new values for fields of ``StageOne`` or ``StageTwo``.
 
-    Example:
+    Examples:
         >>> from monai_dbt.detectors.featureless import make_settings
         >>> make_settings("paper", scheme="C").stage_two.scheme
         'C'

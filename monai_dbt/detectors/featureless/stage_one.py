@@ -43,7 +43,7 @@ class Candidates(NamedTuple):
         scores: ``(N,)`` scores.
         cues: more ``(N,)`` columns, by name, for the blend to weigh.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from monai_dbt.detectors.featureless import Candidates
         >>> Candidates(np.zeros((2, 4)), np.array([5, 20]), np.array([0.1, 0.7])).best(1).depths.tolist()
@@ -89,7 +89,7 @@ def search_projections(projections: Projections, volume: Grid, settings: StageOn
         volume: the place of the reconstructed slices in the scanner. Only this is searched.
         settings: the method and its settings.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io, physics
         >>> from monai_dbt.detectors.featureless import StageOne, search_projections
         >>> views = io.read_projections("cohort/projections/sim0-00002.dcm")
@@ -111,7 +111,7 @@ def search_projections(projections: Projections, volume: Grid, settings: StageOn
 def search_slices(slices: Planes, settings: StageOne) -> Candidates:
     """Find the candidates in reconstructed slices. This always uses ``find_peaks``, as there are no views to agree.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> from monai_dbt.detectors.featureless import Planes, StageOne, search_slices
         >>> slices = Planes.read(io.open_volume("cohort/images/sim0-00002.dcm"), pixel_mm=0.8)
@@ -130,7 +130,7 @@ def suspicious_in_view(view: np.ndarray, pitch_mm: float, settings: StageOne) ->
         pitch_mm: the size of its pixels.
         settings: give the filter's two sigmas and the threshold's rule.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> from monai_dbt.detectors.featureless import make_settings, suspicious_in_view
         >>> views = io.read_projections("cohort/projections/sim0-00002.dcm")
@@ -184,7 +184,7 @@ def find_peaks(
         margin: the weight of that term of the response.
         robust: whether to leave implants and the paddle out of the search.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> from monai_dbt.detectors.featureless import Planes, find_peaks
         >>> planes = Planes.read(io.open_volume("cohort/images/sim0-00002.dcm"), pixel_mm=0.8)
@@ -234,7 +234,7 @@ def mass_response(
         finest: the blur, in pixels, that fine detail does not survive.
         margin: the weight of the third term. The others have weight 1.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from monai_dbt.detectors.featureless import mass_response
         >>> disc = np.hypot(*np.ogrid[-20:21, -30:11]) < 6

@@ -36,7 +36,7 @@ def search_sigmas(
     The table has a row for each pair: ``first_mm, second_mm``, the ``sensitivity`` of all its candidates, and their
     false positives per volume, ``fps``.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> from monai_dbt.detectors import featureless
         >>> two_cases = io.read_dataset("cohort").select(["sim0-00000", "sim0-00001"])
@@ -62,7 +62,7 @@ def search_sigmas(
 def best_sigmas(table: pd.DataFrame) -> tuple[float, float]:
     """Choose from ``search_sigmas`` as the paper does: the most sensitive pair, then the fewest false positives.
 
-    Example:
+    Examples:
         >>> import pandas as pd
         >>> from monai_dbt.detectors.featureless import best_sigmas
         >>> best_sigmas(pd.DataFrame({"first_mm": [3, 4], "second_mm": 8, "sensitivity": 0.9, "fps": [9, 7]}))
@@ -84,7 +84,7 @@ class Study:
         rule: the hit rule that decides which candidates are masses.
         seed: decides the random regions and the draws.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> from monai_dbt.detectors import featureless
         >>> study = featureless.Study(io.read_dataset("cohort"), featureless.make_settings(source="slices"))

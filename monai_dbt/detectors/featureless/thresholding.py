@@ -13,7 +13,7 @@ AreaRule = Literal["least_area", "greatest_area"]
 def optimal_threshold(image: np.ndarray) -> float:
     """The grey value midway between the means of the pixels below it and above it (Ridler and Calvard).
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from monai_dbt.detectors.featureless import optimal_threshold
         >>> optimal_threshold(np.array([0, 0, 0, 10]))
@@ -33,7 +33,7 @@ def optimal_threshold(image: np.ndarray) -> float:
 def breast_mask(image: np.ndarray) -> np.ndarray:
     """The breast in one projection: the largest region above the optimal threshold, with its holes filled.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from monai_dbt.detectors.featureless import breast_mask
         >>> breast_mask(np.array([[9, 8, 0, 7]])).tolist()
@@ -58,7 +58,7 @@ def adaptive_threshold(
         start: the share of the pixels that lie above the threshold at first.
         stop: the greatest share that it ever takes in.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from monai_dbt.detectors.featureless import adaptive_threshold
         >>> image = np.array([[9, 7, 6, 8, 0, 1, 0, 0, 0, 0]])
@@ -124,7 +124,7 @@ def components_in_focus(
             focus. What *all* views support is a spindle, with its ``greatest_area`` there. Among planes of equal area
             the middle one is taken.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from monai_dbt.detectors.featureless import components_in_focus
         >>> spindle = np.array([[[0, 1, 0]], [[1, 1, 1]], [[0, 1, 0]]])

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 def choose_device(name: str | torch.device | None = None) -> torch.device:
     """The named device; by default this process's CUDA device where there is one, else the CPU.
 
-    Example:
+    Examples:
         >>> choose_device("cpu")
         device(type='cpu')
     """

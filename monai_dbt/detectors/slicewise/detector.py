@@ -41,7 +41,7 @@ class SlicewiseDetector(Detector):
         transform: what is done to each stack, as a dictionary transform. None stands for ``NormaliseBreastd``.
         seen: the ``image_key`` of each image that the networks were trained on.
 
-    Example:
+    Examples:
         >>> from monai_dbt import data, networks
         >>> network = networks.build_network(backbone="lcnet_035", channels=16, weights="random")
         >>> detector = SlicewiseDetector(network, data.Preparation(size=(32, 32)), Inference())

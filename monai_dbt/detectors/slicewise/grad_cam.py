@@ -56,7 +56,7 @@ def grad_cam(score: Tensor, features: list[Tensor], elementwise: bool = False) -
     gradient lights every region that resembles the mark; ``elementwise`` keeps each position's own gradient, and so
     shows what this mark rests on.
 
-    Example:
+    Examples:
         >>> maps = torch.eye(2).reshape(1, 1, 2, 2).requires_grad_()
         >>> grad_cam(maps.sum(), [maps])[0, 0].tolist()
         [[1.0, 0.0], [0.0, 1.0]]

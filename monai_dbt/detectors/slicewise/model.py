@@ -117,7 +117,7 @@ def build_own_network(
 def stored_network(model: PathLike, trust_code: bool = False) -> Any:
     """The trained network of anything that ``load_detector`` takes, on the CPU and in evaluation mode.
 
-    Example:
+    Examples:
         >>> stored_network("model")(torch.zeros(1, 3, 64, 64)).shape
         torch.Size([1, 9, 84])
     """

@@ -44,7 +44,7 @@ class SlicewiseInferer(Inferer):
         transform: what is done to each stack, as a dictionary transform. None stands for ``NormaliseBreastd``, which
             leaves a volume that it has already normalised as it is.
 
-    Example:
+    Examples:
         >>> from monai_dbt.networks import build_network
         >>> network = build_network(backbone="lcnet_035", channels=16, weights="random")
         >>> SlicewiseInferer()(torch.rand(1, 1, 5, 64, 40), network).shape
@@ -102,7 +102,7 @@ def pipeline_detector(
         inferer: is called with a batch of that one volume, and the network.
         postprocessing: takes the dictionary, with the inferer's output under ``pred``, to a table of marks there.
 
-    Example:
+    Examples:
         >>> from monai_dbt import load_detector
         >>> model = load_detector("model")
         >>> steps = LoadImaged("image", DBTReader(), ensure_channel_first=True), FitToCanvasd(pixel_mm=2.0)

@@ -29,7 +29,7 @@ def run_bundle(bundle: str = "cunet", overrides: Mapping[str, Any] | None = None
             one overlay or a list of them. Modules beside an overlay or in the working directory can be imported.
         config: ``train``, ``evaluate`` or ``inference``.
 
-    Example:
+    Examples:
         >>> overrides = {"model": "model", "dataset_dir": "cohort/images/sim0-00002.dcm"}
         >>> results = run_bundle("cunet", overrides, "inference")
         Cases: 1 ok. ...

@@ -34,7 +34,7 @@ def calibrate_model(
         network: the model's own, if it is already in memory.
         trust_code: see ``load_detector``.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> calibrate_model("model", io.read_dataset("cohort").split("val")).cases
         1

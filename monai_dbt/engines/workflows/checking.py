@@ -53,7 +53,7 @@ def check_dataset(folder: PathLike, sheet: PathLike, every_slice: bool = False) 
         sheet: the PNG file for the first 50 boxes. Further files get ``-2``, ``-3`` and so on after its name.
         every_slice: decode all slices. Otherwise one slice of each case is decoded, and those with lesions.
 
-    Example:
+    Examples:
         >>> from monai_dbt.engines import check_dataset
         >>> check_dataset("cohort", "contact_sheet.png").problems
         []

@@ -17,7 +17,7 @@ def import_coco_results(detections: PathLike, annotations: PathLike, image_ids: 
     Boxes on single slices are joined in depth as CU-Net's are, so that false marks count per volume and not per slice.
     The arguments are those of ``io.read_coco_results``.
 
-    Example:
+    Examples:
         >>> import pathlib
         >>> from monai_dbt.engines.workflows.coco_results import import_coco_results
         >>> _ = pathlib.Path("one.json").write_text('{"images": [{"id": 7, "file_name": "left.png"}]}')

@@ -41,7 +41,7 @@ def write_comparison(
         by: columns of either table to add to the subgroups.
         options: the arguments of ``metrics.evaluate``.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> dataset, results = io.read_dataset("cohort"), io.read_results("results")
         >>> list(write_comparison(dataset, {"old": results, "new": results}, "compared", bootstrap=100).evaluations)

@@ -120,7 +120,7 @@ def running_config(file_name: str) -> Iterator[BundleConfig]:
 def bundle_root() -> str:
     """The folder of the running bundle, wherever the command was typed. For a plain ``ConfigParser``, ``"."``.
 
-    Example:
+    Examples:
         >>> bundle_root()
         '.'
     """
@@ -137,7 +137,7 @@ def check_overrides(file_name: str) -> None:
 
     MONAI itself accepts a mistyped one in silence. Outside a workflow there is nothing to check.
 
-    Example:
+    Examples:
         >>> check_overrides("train.json")
     """
     if (workflow := _running(ConfigWorkflow)) is None:
@@ -167,7 +167,7 @@ def _entries(config: Mapping[str, Any]) -> list[str]:
 def as_path(value: Any) -> Path:
     """A path from an override. MONAI turns ``2024`` into a number and ``#`` into ``::``.
 
-    Example:
+    Examples:
         >>> as_path(2024).name
         '2024'
     """

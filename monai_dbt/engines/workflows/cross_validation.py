@@ -42,7 +42,7 @@ def cross_validate(
 
     This is ``run_study`` with the protocol ``folds`` and one seed, and it takes the same arguments.
 
-    Example:
+    Examples:
         >>> cross_validate("cohort", "cv", overrides={"recipe": "compact"}, folds=3)  # doctest: +SKIP
     """
     if options.get("seeds"):
@@ -81,7 +81,7 @@ def run_study(
         by: columns of either table to add to the subgroups of the pooled report.
         options: the arguments of ``metrics.evaluate``.
 
-    Example:
+    Examples:
         >>> run_study("cohort", "study", overrides={"recipe": "compact"}, seeds=[0, 1, 2])  # doctest: +SKIP
     """
     overrides, out, source = dict(overrides or {}), Path(out_dir), Path(dataset_dir)

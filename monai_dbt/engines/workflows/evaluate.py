@@ -62,7 +62,7 @@ def write_evaluation(
         pictures: how many hits, misses and false marks, each, get a stack of slices in the report.
         options: the other arguments of ``metrics.evaluate``.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> dataset, results = io.read_dataset("cohort"), io.read_results("results")
         >>> write_evaluation(dataset, results, "scored", pictures=0, bootstrap=0).matches.scope
@@ -96,7 +96,7 @@ def write_prediction_report(
         out_dir: the folder to write into.
         detector: the model that made the marks, to add its heat maps.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> write_prediction_report([], io.read_results("results"), "predicted").name
         'report.html'

@@ -110,7 +110,7 @@ def _require_search(search: object, earlier: FeaturelessDetector | None) -> None
 def earlier_model(init_from: PathLike | None) -> FeaturelessDetector | None:
     """The model that a bundle's ``init_from`` names, if any.
 
-    Example:
+    Examples:
         >>> earlier_model(None) is None
         True
     """
@@ -122,7 +122,7 @@ def featureless_settings(
 ) -> FeaturelessSettings:
     """``make_settings``; but a model that is being extended keeps its own, or its regions would not compare.
 
-    Example:
+    Examples:
         >>> featureless_settings("paper", bins=32).stage_two.bins
         32
     """

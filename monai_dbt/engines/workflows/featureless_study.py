@@ -57,7 +57,7 @@ def write_study(
         seed: decides the random regions and the draws.
         bootstrap: the number of samples of patients.
 
-    Example:
+    Examples:
         The figures take some seconds to draw.
 
         >>> from monai_dbt import io

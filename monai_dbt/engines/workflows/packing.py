@@ -30,7 +30,7 @@ def pack_bundle(
         licence: the terms of the weights, which often follow those of the data.
         include_knowledge_base: consent to pack a featureless model, which holds regions of patients' images.
 
-    Example:
+    Examples:
         >>> pack_bundle("model", "mine.zip", licence="CC0").name
         'mine.zip'
     """

@@ -77,7 +77,7 @@ def predict_cases(
         left_out: rows to add to ``cases.csv``, with at least ``case``, ``status`` and ``reason``.
         support: raise the scores of marks that the breast's other view supports; see ``detectors.with_support``.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io, load_detector
         >>> cases, _ = io.find_cases("cohort/images/sim0-00002.dcm")
         >>> results = predict_cases(load_detector("model"), cases, "one-case")
@@ -216,7 +216,7 @@ class Predictor:
         threshold: show viewers every mark from this score instead.
         support: raise the scores of marks that the breast's other view supports.
 
-    Example:
+    Examples:
         >>> from pathlib import Path
         >>> from monai_dbt import io, load_detector
         >>> inputs = io.find_cases("cohort/images/sim0-00002.dcm")

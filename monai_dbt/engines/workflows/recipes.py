@@ -16,7 +16,7 @@ from monai_dbt.transforms.candidates import Inference
 class Recipe(Settings):
     """A model's settings and how it is trained. The defaults, here and in the three parts, are the paper's.
 
-    Example:
+    Examples:
         >>> make_recipe("paper").summary()
         'Recipe paper: cunet (resnet50.tv_in1k), 45 epochs.'
     """
@@ -119,7 +119,7 @@ def make_recipe(name: str | None = None, demonstration: bool = False, parent: An
     ``default``, or ``compact`` for a ``demonstration``. The network of ``parent``, a detector that training starts
     from, takes the place of the recipe's. Without a name, so does the way in which it prepares volumes.
 
-    Example:
+    Examples:
         >>> make_recipe("compact", architecture="fcos", max_epochs=2).network.architecture
         'fcos'
     """

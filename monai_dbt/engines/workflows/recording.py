@@ -26,7 +26,7 @@ _PARTS = ("backbone", "neck", "head")
 def prediction_transforms(training: Any) -> Compose:
     """Those of the training transforms that prediction repeats: all but the random ones and those of targets alone.
 
-    Example:
+    Examples:
         >>> from monai_dbt import transforms
         >>> training = Compose([transforms.RandFlipWithBoxesd(), transforms.NormaliseBreastd()])
         >>> [type(each).__name__ for each in prediction_transforms(training).transforms]

@@ -41,7 +41,7 @@ def rescore_results(
             blend of both scores, fitted on those patients, who also give its operating threshold.
         rule: the hit rule by which the marks of ``calibration`` are judged.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io, load_detector
         >>> first, dataset = io.read_results("results"), io.read_dataset("cohort")
         >>> rescore_results(load_detector("featureless"), dataset, first, "rescored")  # doctest: +SKIP

@@ -48,7 +48,7 @@ class TrainingRun:
         settings: any plain data that tells this run from others.
         split_seed: of the patients who are drawn where the dataset leaves the split open.
 
-    Example:
+    Examples:
         >>> run = TrainingRun("run", "cohort", selects=False)
         >>> run.start()
         >>> run.trained_on["simulated"], (run.output_dir / "splits.csv").exists()

@@ -91,7 +91,7 @@ def bundle_network(
         trust_code: see ``load_detector``.
         parts: a ``backbone``, ``neck`` or ``head`` of your own; see ``build_network``.
 
-    Example:
+    Examples:
         >>> bundle_network("model").training
         False
     """
@@ -107,7 +107,7 @@ def bundle_network(
 def parent_model(init_from: PathLike | None, trust_code: bool = False) -> SlicewiseDetector | None:
     """The trained network that a run starts from, if ``init_from`` names one.
 
-    Example:
+    Examples:
         >>> parent_model("model").describe()["model"]
         'cunet (lcnet_035)'
     """
@@ -127,7 +127,7 @@ def training_network(
 ) -> nn.Module:
     """The network as it is trained: with its loss, with the weights of ``parent``, and on its device.
 
-    Example:
+    Examples:
         >>> from monai_dbt.losses import CUNetLoss
         >>> network = build_network(backbone="lcnet_035", weights="random")
         >>> training_network(network, CUNetLoss(box=2.0)).criterion.box
@@ -160,7 +160,7 @@ def initial_network(
 ) -> nn.Module:
     """A recipe's network before training: all of the model ``init_from``, or a seeded one on a backbone's ``weights``.
 
-    Example:
+    Examples:
         >>> from monai_dbt.engines import make_recipe
         >>> initial_network(make_recipe("compact", backbone="lcnet_035"), weights="random").training
         True
@@ -173,7 +173,7 @@ def initial_network(
 def make_optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     """SGD with momentum 0.9, or AdamW, with the backbone in a group of its own.
 
-    Example:
+    Examples:
         >>> from monai_dbt.engines import make_recipe
         >>> type(make_optimizer(nn.Linear(1, 1), make_recipe("paper"))).__name__
         'SGD'
@@ -195,7 +195,7 @@ def make_scheduler(optimizer: torch.optim.Optimizer, recipe: Recipe, steps_per_e
     ``step`` is MMDetection's for FCOS: a third of the rate while warming up, and a tenth from two thirds of the
     epochs on (after 30 of 45). ``cosine`` rises in a line while warming up and falls to zero by the end.
 
-    Example:
+    Examples:
         >>> from monai_dbt.engines import make_recipe
         >>> recipe = make_recipe("paper", learning_rate=3.0)
         >>> make_scheduler(make_optimizer(nn.Linear(1, 1), recipe), recipe, 100).get_last_lr()

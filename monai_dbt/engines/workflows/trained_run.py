@@ -50,7 +50,7 @@ class TrainedRun:
         slice_mm: their step between slices, likewise.
         options: those of ``load_detector``.
 
-    Example:
+    Examples:
         >>> cases, left_out = TrainedRun("model", "out", dataset_dir="cohort", split="test").inputs()
         >>> len(cases)
         2

@@ -50,7 +50,7 @@ def write_outputs(
             most, and the files say what was left out and what the model was trained on. Without it, all are shown.
         threshold: show every mark from this score instead.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> results = io.read_results("results")
         >>> (case,) = io.read_dataset("cohort").select(results.cases["case"][:1])

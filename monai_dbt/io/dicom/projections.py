@@ -94,7 +94,7 @@ def read_exam(path: PathLike, chest_wall: Side) -> Exam:
         path: the file or folder of one scan.
         chest_wall: the edge of the projections, ``left`` or ``right``, at which the chest wall lies.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> io.read_exam("cohort/projections/sim0-00002.dcm", "left").identity["PatientID"]
         'sim0-00002'

@@ -64,7 +64,7 @@ class Exam:
             the left edge and a right breast's at the right.
         inherited: attributes of the source that hold for this image too, such as ``BreastImplantPresent``.
 
-    Example:
+    Examples:
         >>> from monai_dbt.io import Exam
         >>> Exam("lcc", {"PatientID": "007"}).orientation
         ['A', 'R']
@@ -219,7 +219,7 @@ def write_tomosynthesis(
         window: the values that are shown as black and as white.
         exam: whose breast this is, and the view.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from monai_dbt import io
         >>> array = np.arange(60, dtype=np.uint16).reshape(3, 5, 4)
@@ -259,7 +259,7 @@ def write_projections(path: PathLike, projections: Projections, exam: Exam) -> N
 
     The chest wall must be at the left edge for a left breast, and at the right edge for a right one.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> scan = io.read_projections("cohort/projections/sim0-00002.dcm")
         >>> io.write_projections("scan.dcm", scan, io.Exam(f"{scan.geometry.chest_wall[0]}cc", {}))

@@ -59,7 +59,7 @@ def import_bcs_dbt(
         actionable: these volumes show something that was not biopsied and has no box. As ``unlabelled`` they are
             never negatives; as ``normal`` they are, as in the challenge.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> io.write_dataset(io.import_bcs_dbt("download").dataset, "bcs")  # doctest: +SKIP
     """

@@ -42,7 +42,7 @@ def read_coco_results(detections: PathLike, annotations: PathLike, image_ids: Im
         image_ids: whether each ``image_id`` is an ``id`` of that file, as COCO has it, or a picture's ``name``
             without its extension, as YOLO writes it. It is needed only where both fit and disagree.
 
-    Example:
+    Examples:
         >>> import json, pathlib
         >>> from monai_dbt import io
         >>> pictures = {"images": [{"id": 0, "file_name": "0001.png"}, {"id": 1, "file_name": "0002.png"}]}
@@ -65,7 +65,7 @@ def read_coco_results(detections: PathLike, annotations: PathLike, image_ids: Im
 def read_coco_cases(annotations: PathLike) -> pd.DataFrame:
     """Read the cases that a COCO file's pictures belong to, as the ``cases`` table of results.
 
-    Example:
+    Examples:
         >>> import pathlib
         >>> from monai_dbt import io
         >>> _ = pathlib.Path("one.json").write_text('{"images": [{"id": 0, "file_name": "left.png"}]}')
@@ -92,7 +92,7 @@ def import_coco(annotations: PathLike, images: PathLike | None = None, patient_p
             file names are paths of another machine, as much of their end is used as is found there.
         patient_pattern: a regular expression whose first group, found in a file name, is the patient.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> files = io.export_coco(io.read_dataset("cohort").select(["sim0-00002"]), "exported")
         >>> len(io.import_coco(files[0])) > 0

@@ -29,7 +29,7 @@ def export_coco(dataset: Dataset, folder: PathLike, all_slices: bool = False) ->
     only their lesions' slices, or the middle one if they have none, unless ``all_slices`` is set.
     The files of an earlier export are replaced; a folder with other COCO files of these names is refused.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> one = io.read_dataset("cohort").split("train").select(["sim0-00000"])
         >>> [file.name for file in io.export_coco(one, "coco")]

@@ -70,7 +70,7 @@ def export_dbtex(dataset: Dataset, results: Results, path: PathLike) -> pd.DataF
         results: the marks for those cases.
         path: the new CSV file.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> dataset = io.read_dataset("cohort")
         >>> dataset.cases["study"] = "first"

@@ -79,7 +79,7 @@ def plan_download(
         lesions: as in ``import_bcs_dbt``.
         actionable: as in ``import_bcs_dbt``.
 
-    Example:
+    Examples:
         >>> plan = plan_download("bcs-dbt", "tables", normals=400)  # doctest: +SKIP
         >>> download_dataset(plan, "bcs").problems  # doctest: +SKIP
     """

@@ -42,7 +42,7 @@ def read_dataset(folder: PathLike, problems: list[str] | None = None) -> Dataset
         problems: a list that receives a message for each bad row, which is then left out. Without it, one
             ``InputError`` lists all that is wrong.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> dataset = io.read_dataset("cohort")
         >>> len(dataset), next(iter(dataset)).id
@@ -77,7 +77,7 @@ def read_cases(folder: PathLike) -> Dataset:
 def write_dataset(dataset: Dataset, folder: PathLike) -> None:
     """Write the tables of a dataset. Paths inside the folder become relative, so that it can be moved.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> io.write_dataset(io.read_dataset("cohort").split("train"), "training_cases")
     """

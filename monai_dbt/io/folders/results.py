@@ -45,7 +45,7 @@ _FACTS: dict[str, ColumnType] = {
 def read_results(folder: PathLike) -> Results:
     """Read and check a results folder. Another detector's results need no ``z``, ``depth`` or ``about.json``.
 
-    Example:
+    Examples:
         >>> list(read_results("results").marks.columns[:6])
         ['case', 'x', 'y', 'width', 'height', 'slice']
     """
@@ -89,7 +89,7 @@ def write_results(results: Results, folder: PathLike) -> None:
     If the folder holds marks that the new results do not repeat, the old results are first copied to ``earlier/``.
     Scores, a report and files for viewers that are no longer true go there with them.
 
-    Example:
+    Examples:
         >>> write_results(read_results("results"), "copy-of-results")
     """
     folder = Path(folder)
@@ -112,7 +112,7 @@ def write_results(results: Results, folder: PathLike) -> None:
 def require_results_folder(folder: PathLike) -> None:
     """Raise ``InputError`` for a folder where results would overwrite a dataset's ``cases.csv``.
 
-    Example:
+    Examples:
         >>> require_results_folder("results")
     """
     if holds_dataset(Path(folder)):

@@ -58,7 +58,7 @@ def read_table(
         problems: a list that receives a message for each bad cell, whose row is then left out. Without it, one
             ``InputError`` lists them all.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> io.read_table("cohort/cases.csv", {"case": "text"}).loc[2, "case"]
         'sim0-00000'
@@ -93,7 +93,7 @@ def read_table(
 def write_table(table: pd.DataFrame, path: PathLike) -> None:
     """Write a CSV table atomically. Text that a spreadsheet would run as a formula gets a leading apostrophe.
 
-    Example:
+    Examples:
         >>> import pandas as pd
         >>> from monai_dbt import io
         >>> io.write_table(pd.DataFrame({"case": ["007", "=1+1"]}), "table.csv")

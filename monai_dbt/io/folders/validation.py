@@ -49,7 +49,7 @@ def require_sound(dataset: Dataset) -> Dataset:
     One ``InputError`` lists all missing or damaged files, boxes that lie mostly outside their image, and patients or
     images that are in two splits or folds. No pixels are decoded.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> len(io.require_sound(io.read_dataset("cohort")))
         8

@@ -59,7 +59,7 @@ def import_dicom(
         table: a CSV or Excel table with pathology or other facts, by UID, accession number or patient.
         unannotated: what a volume of this export without an annotation is. An ``unlabelled`` one is never a negative.
 
-    Example:
+    Examples:
         >>> from monai_dbt import io
         >>> done = io.import_dicom("cohort/images", "imported")
         >>> len(done.added), done.problems, bool(done.dataset.cases["labelled"].any())
