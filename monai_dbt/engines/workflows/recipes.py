@@ -53,7 +53,7 @@ class Recipe(Settings):
     def summary(self, model: str | None = None) -> str:
         """One sentence for logs and reports. ``model`` names a network that is not the recipe's own."""
         model = model or f"{self.network.architecture} ({self.network.backbone})"
-        return f"Recipe {self.name}: {model}, {self.max_epochs} epochs."
+        return f"Recipe {self.name}: {model}, {self.max_epochs} epoch{'s' * (self.max_epochs > 1)}."
 
     def description(self) -> dict[str, Any]:
         """The part of ``model.json`` that says what the network is and how it is run."""
