@@ -1,6 +1,6 @@
 """What a detector gives: marks, the results of many cases, which marks to show, and what it saw at a mark."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,10 +14,12 @@ SPACING_COLUMNS = ("pixel_mm", "slice_mm", "pixel_source", "slice_source")
 EDGES = ("top", "left", "bottom", "right")
 MOST_SHOWN = 10  # Of the marks that reach a model's threshold; on images unlike its training data, dozens can.
 MOST_SHOWN_WITHOUT_THRESHOLD = 3
+_FLAGS = ("simulated", "single_slices", "films_and_simulated", "slices_and_simulated")  # in the order of:
 _CAUTIONS = {
     "simulated images": "its marks say nothing about patients",
     "single slices": "expect more false marks in whole volumes",
     "film mammograms and simulated volumes": "expect more false marks in real volumes, on which it is untested",
+    "single slices and simulated volumes": "expect more false marks in real volumes",
 }
 
 
@@ -75,8 +77,23 @@ def training_limits(about: Mapping[str, Any]) -> list[str]:
     """What a model's training was confined to, such as ``simulated images`` or ``single slices``."""
     trained_on = _part(about, "trained_on")
     single_slices = trained_on.get("single_slices", _part(about, "threshold").get("per") == "slice")
-    held = trained_on.get("simulated"), single_slices, trained_on.get("films_and_simulated")
+    held = [single_slices if flag == "single_slices" else trained_on.get(flag) for flag in _FLAGS]
     return [limit for limit, holds in zip(_CAUTIONS, held, strict=True) if holds]
+
+
+def limit_flags(limits: Collection[str]) -> dict[str, bool]:
+    """The entries of ``trained_on`` from which ``training_limits`` gives these limits."""
+    return {flag: limit in limits for flag, limit in zip(_FLAGS, _CAUTIONS, strict=True)}
+
+
+def inherited_limits(own: Collection[str], parent: Collection[str]) -> set[str]:
+    """The limits of a model that was trained on data with the ``own`` limits, starting from a parent with its own."""
+    simulated, _, films, slices_and_simulated = _CAUTIONS
+    if not own or not parent:  # One of them has seen real volumes.
+        return set()
+    if simulated in own and films in parent:
+        return {films}
+    return set(own) & set(parent) or {slices_and_simulated}
 
 
 def cautions(about: Mapping[str, Any]) -> list[str]:

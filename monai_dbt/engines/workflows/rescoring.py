@@ -9,7 +9,7 @@ import pandas as pd
 from monai_dbt.core.dataset import Case, Dataset
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.files import PathLike
-from monai_dbt.core.results import Detection, Results, training_limits
+from monai_dbt.core.results import Detection, Results, limit_flags, training_limits
 from monai_dbt.detectors.base import OPERATING_FPS, Detector
 from monai_dbt.detectors.featureless.blend import SCORES, Blend
 from monai_dbt.detectors.featureless.collecting import lesions_hit, map_scans
@@ -75,11 +75,8 @@ class _Rescorer(Detector):
         joined = "blended with" if self.blend else "rescored by"
         name = f"{self.first.about.get('model', 'a detector')}, {joined} mutual information"
         limits = {*training_limits(self.first.about), *training_limits(self.second.describe())}
-        trained_on = {"simulated": "simulated images" in limits, "single_slices": "single slices" in limits}
-        if "film mammograms and simulated volumes" in limits:
-            trained_on["films_and_simulated"] = True
         blend = self.blend and self.blend.model_dump()
-        return {"model": name, "blend": blend, "trained_on": trained_on, "threshold": self.threshold}
+        return {"model": name, "blend": blend, "trained_on": limit_flags(limits), "threshold": self.threshold}
 
     def has_seen(self, case: Case) -> bool:
         first = self.first.cases.reindex(columns=["case", "seen_in_training"])

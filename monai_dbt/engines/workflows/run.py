@@ -14,7 +14,7 @@ from monai_dbt.core.dataset import Dataset
 from monai_dbt.core.errors import InputError, unknown_name
 from monai_dbt.core.files import PathLike, content_key, fingerprint, lock_folder, write_json
 from monai_dbt.core.parallel import map_in_threads
-from monai_dbt.core.results import training_limits
+from monai_dbt.core.results import inherited_limits, limit_flags, training_limits
 from monai_dbt.core.splits import Splits, make_splits
 from monai_dbt.data.cache import image_key
 from monai_dbt.detectors.loading import load_detector
@@ -192,10 +192,9 @@ def lineage(trained_on: Mapping[str, Any], parent: Mapping[str, Any] | None) -> 
     """``trained_on`` and ``parent`` for the ``model.json`` of a model that started from the one described."""
     if parent is None:
         return {"trained_on": dict(trained_on)}
-    before = training_limits(parent)
-    limits = {"simulated": "simulated images" in before, "single_slices": "single slices" in before}
+    limits = inherited_limits(training_limits({"trained_on": trained_on}), training_limits(parent))
     return {
-        "trained_on": {**trained_on, **{name: trained_on[name] and held for name, held in limits.items()}},
+        "trained_on": {**trained_on, **limit_flags(limits)},
         "parent": {name: parent.get(name) for name in ("model", "checksums", "trained_on", "parent")},
     }
 

@@ -38,6 +38,7 @@ _SHORT_CAUTIONS = {
     "simulated images": "simulated training",
     "single slices": "single-slice training",
     "film mammograms and simulated volumes": "film training",
+    "single slices and simulated volumes": "single-slice training",
 }
 _PLACE = ("x", "y", "width", "height", "slice")
 _MASS = Code("4147007", "SCT", "Mass")

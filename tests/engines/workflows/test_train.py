@@ -12,6 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from monai_dbt import InputError, io, load_detector, read_volume
 from monai_dbt.cli.main import main
+from monai_dbt.core.results import cautions
 from monai_dbt.engines import (
     ModelSelection,
     make_optimizer,
@@ -23,6 +24,7 @@ from monai_dbt.engines import (
     stored_network,
 )
 from monai_dbt.engines.handlers import ResumeHandler
+from monai_dbt.engines.workflows.run import lineage
 from monai_dbt.metrics import evaluate
 from tests.runs import TINY, options
 
@@ -251,3 +253,20 @@ def test_a_model_knows_whether_it_has_seen_only_single_slices(train, tiny_run, t
     train(dataset_dir=folder, max_epochs=1)
     facts = [load_detector(run).describe()["trained_on"] for run in (tiny_run, tmp_path / "out")]
     assert [(each["simulated"], each["single_slices"]) for each in facts] == [(True, False), (False, True)]
+
+
+@pytest.mark.parametrize(
+    ("own", "parent", "said"),
+    [
+        ("simulated", "simulated", "simulated images"),
+        ("simulated", "films_and_simulated", "film mammograms and simulated volumes"),
+        ("single_slices", "films_and_simulated", "single slices and simulated volumes"),
+        ("simulated", "single_slices", "single slices and simulated volumes"),
+        ("single_slices", "single_slices", "single slices,"),
+        ("real", "films_and_simulated", None),
+        ("simulated", "real", None),
+    ],
+)
+def test_a_model_keeps_its_parents_caution_until_it_has_seen_real_volumes(own, parent, said):
+    found = cautions(lineage({own: True}, {"trained_on": {parent: True}}))
+    assert [f"only on {said}" in each for each in found] == [True] * bool(said)
