@@ -4,14 +4,18 @@ As a hook of MkDocs, this adds a page for each notebook, with the pictures that 
 notebooks and stores their output: ``python docs/tutorials.py tutorials/*.ipynb``.
 """
 
+import base64
+import io
 import re
 import sys
 from pathlib import Path
 
 import nbformat
+from PIL import Image
 
 NOTEBOOKS = Path(__file__).parents[1] / "tutorials"
 NOISE = re.compile(r" - INFO - |%\||\r")  # MONAI's log, and progress bars
+PICTURE_PIXELS = 1000  # along the longer side of a stored picture
 
 
 def on_files(files, config):
@@ -46,6 +50,17 @@ def run(path, folder):
     return notebook
 
 
+def shrink_pictures(notebook):
+    """Keep each picture at the size of a page and in a palette, so that the stored notebook is small."""
+    for output in (output for cell in notebook.cells for output in cell.get("outputs", ())):
+        if "image/png" in output.get("data", ()):
+            picture = Image.open(io.BytesIO(base64.b64decode(output.data["image/png"]))).convert("RGB")
+            picture.thumbnail((PICTURE_PIXELS, PICTURE_PIXELS))
+            picture.quantize(128, Image.Quantize.MAXCOVERAGE, kmeans=1).save(file := io.BytesIO(), "png", optimize=True)
+            output.data["image/png"] = base64.b64encode(file.getvalue()).decode()
+    return notebook
+
+
 if __name__ == "__main__":
     for name in sys.argv[1:]:
-        nbformat.write(run(name, NOTEBOOKS), name)
+        nbformat.write(shrink_pictures(run(name, NOTEBOOKS)), name)
