@@ -8,6 +8,8 @@ FEATURES = {
     "download": ["idc-index>=0.13"],
     "node": ["pynetdicom>=3.0"],
     "onnx": ["onnx", "onnxscript"],
+    # It has no wheels for Intel Macs and older ARM Linux, where networks stay in PyTorch.
+    "openvino": ["openvino>=2026.5; platform_machine in 'x86_64 AMD64' and sys_platform != 'darwin'"],
     "review": ["flask>=3.1", "waitress>=3.0.1"],
 }
 
@@ -18,14 +20,14 @@ setup(
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",
-    python_requires=">=3.11",
+    python_requires=">=3.12",  # GPU servers and their containers often still have 3.12.
     packages=[*find_packages(include=["monai_dbt*"]), "monai_dbt.bundles"],
     package_dir={"monai_dbt": "monai_dbt", "monai_dbt.bundles": "bundles"},
     package_data={
         "": ["py.typed", "*.pyi", "templates/*", "static/*"],
         "monai_dbt.bundles": ["*/LICENSE", "*/configs/*", "*/docs/*", "starter/models/*"],
     },
-    # tox -e py311-oldest trains with the lower bounds, and py313-newest with the latest releases.
+    # tox -e py312-oldest trains with the lower bounds, and py315-newest with the latest releases.
     install_requires=[
         "filelock>=3.11",  # monai[all] holds it below 3.12.
         "fire>=0.7.1",
@@ -41,8 +43,6 @@ setup(
         "numba>=0.61",
         "numpy>=2",
         "openpyxl>=3.1",
-        # It has no wheels for Intel Macs and older ARM Linux, where networks stay in PyTorch.
-        "openvino>=2026.5; platform_machine in 'x86_64 AMD64' and sys_platform != 'darwin'",
         "pandas>=2.2.3",
         "pillow>=10.4",
         "platformdirs>=4",
@@ -54,7 +54,7 @@ setup(
         "scipy>=1.14",
         "tensorboard>=2.18",
         "threadpoolctl>=3.5",
-        "timm>=1.0.15",
+        "timm>=1.0.17",
         "torch>=2.11,<2.16",  # 2.16 has no torch.jit.interface, without which MONAI 1.6 cannot be imported.
         "torchvision>=0.26",
         "tqdm>=4.66",
@@ -65,7 +65,7 @@ setup(
             *(name for names in FEATURES.values() for name in names),
             "hypothesis",
             "jsonschema",
-            "onnxruntime",
+            "onnxruntime; python_version < '3.15'",  # It has no build for 3.15, so .python-version is 3.14.
             "playwright",
             "psutil",
             "pylibjpeg",

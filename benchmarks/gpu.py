@@ -1,6 +1,6 @@
 """The whole check and benchmark of the CUDA path: python benchmarks/gpu.py
 
-It needs no data and no download. The status is 1 if a check fails; timings are printed beside their targets.
+It needs no data, and downloads only the starter's backbone. The status is 1 if a check fails.
 ``--rehearse`` runs a small version on the CPU, which tests this script and says nothing about a GPU.
 """
 
@@ -18,11 +18,17 @@ from clinical_volume import SHAPE, breast_frames
 from speed_inputs import python_process, timed, write_untrained_model
 from torch.utils.data import DataLoader
 
-from monai_dbt import data, engines, io, load_detector
+from monai_dbt import data, engines, io, load_detector, networks
 from monai_dbt.core import Case, Volume, Window
 from monai_dbt.detectors import choose_device
-from monai_dbt.detectors.runtimes.pytorch import reduced_precision
+from monai_dbt.detectors.devices import reduced_precision
+from monai_dbt.detectors.runtimes.pytorch import TorchRuntime
 from monai_dbt.detectors.slicewise.plan import best_candidates, network_input, plan_passes
+from monai_dbt.engines.trainer import trial_sample
+from monai_dbt.networks.spec import ARCHITECTURES
+from monai_dbt.transforms import DensityMapd
+
+_SMALL = {"backbone": "test_resnet", "channels": 16, "weights": "random"}
 
 
 class Check:
@@ -36,7 +42,8 @@ class Check:
         frames = breast_frames(*((6, 200, 150) if rehearse else SHAPE))
         self.case = Case("volume", Volume(frames, windows=(Window((256, 768), padding=(0, 4)),)))
         self.detector = load_detector(self.model, str(self.device), runtime="eager")
-        self.volume, self.passes = self.detector.prepare(self.case), plan_passes(len(frames), 1, flips=False)
+        self.volume = data.prepare_volume(io.open_case(self.case), self.detector.preparation).to(self.device)
+        self.passes = plan_passes(len(frames), 1, flips=False)
 
     def preparation_equals_that_on_the_cpu(self) -> None:
         source, preparation = io.open_case(self.case), self.detector.preparation
@@ -53,6 +60,35 @@ class Check:
         errors = (reduced - exact).abs().amax((0, 2))
         print(f"  largest differences: score {errors[4]:.1e}, box {errors[:4].max():.2f} pixels")
         assert errors[4] < 0.02 and errors[:4].max() < 2
+
+    def every_architecture_has_the_loss_and_gradients_of_the_cpu(self) -> None:
+        """In float32. The R-CNNs draw their proposals at random, so theirs only have to be finite."""
+        batch = data.collate_slices([DensityMapd()(trial_sample(contrast)) for contrast in (0.2, 0.4)])
+        for name, architecture in ARCHITECTURES.items():
+            torch.manual_seed(0)
+            network, found = networks.build_network(architecture=name, **_SMALL), []
+            for device in ("cpu", self.device):
+                network.to(device).zero_grad()
+                with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+                    (loss := sum(network.loss({k: v.to(device) for k, v in batch.items()}).values())).backward()
+                found.append([loss.item(), torch.nn.utils.clip_grad_norm_(network.parameters(), 1e9).item()])
+            assert np.isfinite(found).all(), name
+            if "rcnn" not in architecture.family:
+                np.testing.assert_allclose(found[1], found[0], rtol=1e-3, err_msg=name)
+
+    def the_starter_gives_the_marks_of_the_cpu(self) -> None:
+        """On three simulated volumes, against float32, for the marks that reach its threshold."""
+        there, here = (load_detector("starter", device) for device in (str(self.device), "cpu"))
+        here.runtimes = [TorchRuntime(here.networks[0])]
+        scores, pixels = [], []
+        for case in data.simulate_cohort(self.folder / "cohort", 3, settings="tiny" if self.rehearse else "default"):
+            found, expected = there.predict(case), here.predict(case)
+            for _, mark in expected[expected["score"] >= here.describe()["threshold"]["score"]].iterrows():
+                apart = (found[["x", "y", "slice"]] - mark[["x", "y", "slice"]]).abs().max(axis=1).astype(float)
+                scores.append(abs(found["score"][apart.idxmin()] - mark["score"]))
+                pixels.append(apart.min())
+        print(f"  {len(scores)} marks; largest differences: score {max(scores):.3f}, place {max(pixels):.1f} pixels")
+        assert max(scores) < 0.02 and max(pixels) <= 2
 
     def the_loss_never_waits_for_the_host(self) -> None:
         network, batch = self._network(), {name: values.to(self.device) for name, values in self._batch().items()}
@@ -171,13 +207,15 @@ class Check:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rehearse", action="store_true")
-    rehearse, failed = parser.parse_args().rehearse, []
+    parser.add_argument("--no-timings", action="store_true")
+    args, failed = parser.parse_args(), []
+    rehearse, left_out = args.rehearse, ("_", "time_") if args.no_timings else "_"
     if not (rehearse or torch.cuda.is_available()):
         sys.exit("PyTorch finds no CUDA device.")
     print(f"torch {torch.__version__} on {'the CPU: a rehearsal' if rehearse else torch.cuda.get_device_name()}")
     with tempfile.TemporaryDirectory() as scratch:
         check = Check(Path(scratch), rehearse)
-        for name in (name for name in vars(Check) if not name.startswith("_")):
+        for name in (name for name in vars(Check) if not name.startswith(left_out)):
             print(name.replace("_", " ").capitalize(), flush=True)
             try:
                 getattr(check, name)()

@@ -5,6 +5,7 @@ from pathlib import Path
 import absl.logging
 import pytest
 
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The tests expect float32. benchmarks/gpu.py checks a GPU.
 if "PYTEST_XDIST_WORKER" in os.environ:  # The workers already fill the cores.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 # TensorBoard's logger would close the stream that pytest captures, when a bundle first sets logging up.

@@ -34,7 +34,7 @@ def _predict_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, type=Path, metavar="RESULTS", help="the folder to write")
     parser.add_argument("--split", metavar="S", help="only this split of a dataset")
     parser.add_argument("--device", metavar="D", help="cpu, cuda or cuda:N (default: CUDA where there is one)")
-    parser.add_argument("--fast", action="store_true", help="approximate, about twice as fast; the results say so")
+    parser.add_argument("--fast", action="store_true", help="skip slices and detail, where the model does not already")
     parser.add_argument(
         "--runtime", default="auto", metavar="R", help="auto (by the amount of work), eager, openvino or compiled"
     )
@@ -126,32 +126,7 @@ def _explain(args: argparse.Namespace) -> int:
     return 0
 
 
-def _calibrate_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "model", type=Path, metavar="MODEL", help="a training run's output folder, or an unzipped bundle"
-    )
-    parser.add_argument("dataset", type=Path, metavar="DATASET", help="folder with cases.csv")
-    parser.add_argument("--split", metavar="S", help="default: val, or all cases if the dataset has no such split")
-    add_trust_code(parser)
-
-
-def _calibrate(args: argparse.Namespace) -> int:
-    """Measure on your own cases what predict --fast needs for 8-bit arithmetic.
-
-    Training does this on its validation cases. Repeat it for images from another source. Only model.json changes.
-    """
-    from monai_dbt.engines.workflows.calibration import calibrate_model
-    from monai_dbt.io import read_dataset
-
-    dataset = read_dataset(args.dataset)
-    cases = dataset.split(args.split) if args.split else dataset.split("val") or dataset
-    calibration = calibrate_model(args.model, cases, **trust(args))
-    print(f"Calibrated {len(calibration.limits)} layers on {calibration.cases} cases.")
-    return 0
-
-
 COMMANDS = {
     "predict": (_predict_arguments, _predict),
     "explain": (_explain_arguments, _explain),
-    "calibrate": (_calibrate_arguments, _calibrate),
 }

@@ -20,9 +20,9 @@ def thread_budget() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def map_in_threads(
-    function: Callable[[_Item], _Result], items: Sequence[_Item], progress: str | None = None
-) -> list[_Result]:
+def map_in_threads[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item], progress: str | None = None
+) -> list[Result]:
     """``map`` within the thread budget; a call from one of its own workers adds no threads.
 
     ``progress`` names a bar that appears when the work takes a while.

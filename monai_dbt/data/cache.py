@@ -78,7 +78,7 @@ class VolumeCache:
             return cached
         prepared, entry = prepare_volume(open_case(case), self.preparation), self._entry(case)
         with atomic_path(entry.with_suffix(".npy")) as partial:
-            np.save(partial, prepared.image)
+            np.save(partial, np.asarray(prepared.image))
         facts = {name: value for name, value in vars(prepared).items() if name not in ("image", "transform")}
         write_json(entry.with_suffix(".json"), facts | {"canvas": prepared.canvas._asdict()})
         return prepared
@@ -124,7 +124,9 @@ def _code_key() -> str:
     """Entries that other code prepared are not found."""
     package = Path(__file__).parents[1]
     steps = ("core/volume.py", "data/preparation.py", "transforms/breast.py", "transforms/canvas.py")
-    return content_key([package / name for name in (*steps, "io/dicom/windows.py", "io/pictures.py")])
+    return content_key(
+        [package / name for name in (*steps, "io/dicom/windows.py", "io/dicom/jpeg2000.py", "io/pictures.py")]
+    )
 
 
 def _tuples(facts: dict) -> dict:

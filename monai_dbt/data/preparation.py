@@ -1,8 +1,9 @@
 """From an opened file to the slices that a network sees: window, breast mask, canvas."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import batched
 from typing import Annotated, Any
 
 import numpy as np
@@ -35,6 +36,8 @@ class Preparation(Settings):
     #: from a slice to the two stacked with it; 0 takes its neighbours, and None the slice itself
     context_mm: float | None = Field(0.0, ge=0)
     robust: bool = True  #: keep metal, implants and paddles out of the window, the outline and the statistics
+    #: decode no more detail than the canvas holds, where the codec can; its filter then does part of the resizing
+    reduced: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +54,7 @@ class PreparedVolume:
         torch.Size([3, 32, 24])
     """
 
-    image: np.ndarray | torch.Tensor  #: a tensor on a CUDA device, else an array
+    image: "np.ndarray | Tensor | SlicesOnDemand"  #: a tensor only on a CUDA device
     canvas: CanvasMap
     tissue: Tissue
     shape: tuple[int, int, int]  #: as stored
@@ -65,6 +68,11 @@ class PreparedVolume:
         """``(..., 3, rows, columns)`` float32 in 0..1. Only those slices are read."""
         return torch.as_tensor(self.image[stack_indices(centres, len(self.image), self.gap)]).float()
 
+    def decode(self, centres: np.ndarray) -> None:
+        """Make the stacks around ``centres`` ready, if the slices are decoded on demand."""
+        if isinstance(self.image, SlicesOnDemand):
+            self.image.decode(stack_indices(centres, len(self.image), self.gap))
+
     def inputs(self, centres: np.ndarray) -> torch.Tensor:
         """The stacks around ``centres`` as a network takes them: padded, then transformed."""
         stacks = pad_canvas(self.stacks(centres), self.air)
@@ -76,27 +84,47 @@ class PreparedVolume:
 
     def to(self, device: torch.device) -> "PreparedVolume":
         """The volume with its slices on a CUDA device; for the CPU, itself."""
-        if device.type == "cpu" or isinstance(self.image, torch.Tensor):
+        if device.type == "cpu" or not isinstance(self.image, np.ndarray):
             return self
         return replace(self, image=upload(self.image, device))
 
 
-def prepare_volume(
-    source: VolumeSource,
-    preparation: Preparation,
-    around: int | None = None,
-    reduced: bool = False,
-    device: torch.device | None = None,
-) -> PreparedVolume:
-    """Prepare a volume a few slices at a time, so that memory does not depend on its stored size.
+class SlicesOnDemand:
+    """Stands for the slices on a canvas, and decodes each when it is first indexed by its number."""
 
-    The result is that of ``FitToCanvas``, by the same functions, in half precision.
+    def __init__(self, source: VolumeSource, canvas: CanvasMap, reduce: int, device: torch.device | None):
+        self.shape = (source.shape[0], *canvas.size)
+        self._source, self._canvas, self._reduce, self._device = source, canvas, reduce, device
+        self._drawn: dict[int, Tensor] = {}
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, positions: Any) -> Tensor:
+        self.decode(positions := np.asarray(positions))
+        return torch.stack([self._drawn[each] for each in positions.flat]).reshape(*positions.shape, *self.shape[1:])
+
+    def decode(self, positions: np.ndarray) -> None:
+        """A few slices at a time, so that memory does not depend on the stored size."""
+        missing = sorted(set(positions.ravel().tolist()) - self._drawn.keys())
+        for some in batched(missing, 2 * max(thread_budget(), 4)):
+            self.draw(some, self._source.read([self._source.order[each] for each in some], self._reduce))
+
+    def draw(self, positions: Sequence[int], part: Volume) -> None:
+        """Take slices that are already decoded."""
+        cropped = _cropped(part, self._source, self._canvas)
+        grey = torch.from_numpy(cropped.windowed()) if self._device is None else windowed_on(self._device, cropped)
+        self._drawn.update(zip(positions, draw_on_canvas(grey, self._canvas).half(), strict=True))
+
+
+def prepare_volume(
+    source: VolumeSource, preparation: Preparation, on_demand: bool = False, device: torch.device | None = None
+) -> PreparedVolume:
+    """The result of ``FitToCanvas``, by the same functions, in half precision and without holding the stored volume.
 
     Args:
-        around: decode only the stack around this stored slice; the other slices stay black.
-        reduced: decode no more detail than the canvas holds, where the codec can. The canvas stays the same, but its
-            pixels are smoothed by another filter and may move by half of one.
-        device: window and resize there, and leave the slices there. The volume is then decoded in one piece.
+        on_demand: decode a slice only when a stack needs it.
+        device: window and resize there, and leave the slices there.
 
     Examples:
         >>> from monai_dbt import io
@@ -108,33 +136,23 @@ def prepare_volume(
         source.require_plausible_spacing()
     if not preparation.robust:
         source.windows = plain_range(source.windows)
-    count, rows, columns = source.shape
-    order, positions = np.array(source.order), np.argsort(source.order)
-    sample, survey = _survey(source)
+    surveyed, thinned = survey_plan(source.shape)
+    sample = source.read(np.array(source.order)[surveyed])
+    survey = _section(sample, thinned, thinned).windowed()
+    if survey.min() == survey.max():
+        source.require_content()
     mask, tissue = survey_breast(survey, preparation.robust)
-    canvas = plan_canvas(mask, (rows, columns), preparation.size, source.spacing[1:], preparation.pixel_mm)
+    canvas = plan_canvas(mask, source.shape[1:], preparation.size, source.spacing[1:], preparation.pixel_mm)
+    reduce = max(math.floor(-math.log2(canvas.scale.max())), 0) if preparation.reduced else 0
+
+    image: Any = SlicesOnDemand(source, canvas, reduce, device)
+    if not (reduce and source.reduces):
+        image.draw(surveyed.tolist(), sample)
+    if not on_demand:
+        image = image[np.arange(len(image))]
+        image = image.numpy() if device is None else image
     gap = stack_gap(preparation.context_mm, source.spacing[0])
-    reduce = max(math.floor(-math.log2(canvas.scale.max())), 0) if reduced else 0
-
-    image: Any = np.zeros((count, *canvas.size), np.float16)
-    if around is not None:
-        stack = np.unique(stack_indices(positions[around], count, gap))
-        image[stack] = _on_canvas(_cropped(source.read(order[stack]), source, canvas), canvas)
-    elif device is not None:
-        image = _on_device(_cropped(source.read(reduce=reduce), source, canvas), canvas, device)[order]
-    else:
-        size = 4 * max(thread_budget(), 2)
-        decoded = len(sample.array) == count and source.order == sorted(source.order) and not reduce
-        for number, part in enumerate([sample] if decoded else source.chunks(size, reduce)):
-            image[positions[number * size : (number + 1) * size]] = _on_canvas(_cropped(part, source, canvas), canvas)
     return PreparedVolume(image, canvas, tissue, source.shape, source.spacing, source.order, gap)
-
-
-def _survey(source: VolumeSource) -> tuple[Volume, np.ndarray]:
-    """A few evenly spread slices: as they were read, and thinned and windowed."""
-    chosen, thinned = survey_plan(source.shape)
-    sample = source.read(np.array(source.order)[chosen])
-    return sample, _section(sample, thinned, thinned).windowed()
 
 
 def _cropped(part: Volume, source: VolumeSource, canvas: CanvasMap) -> Volume:
@@ -149,22 +167,11 @@ def _section(part: Volume, rows: slice, columns: slice) -> Volume:
     return replace(part, array=part.array[:, rows, columns], windows=part.slice_windows)
 
 
-def _on_canvas(cropped: Volume, canvas: CanvasMap) -> np.ndarray:
-    return draw_on_canvas(torch.from_numpy(cropped.windowed()), canvas).half().numpy()
-
-
-def _on_device(cropped: Volume, canvas: CanvasMap, device: torch.device, size: int = 16) -> torch.Tensor:
-    parts = (
-        replace(cropped, array=cropped.array[start : start + size], windows=cropped.slice_windows[start : start + size])
-        for start in range(0, len(cropped.array), size)
-    )
-    return torch.cat([draw_on_canvas(windowed_on(device, part), canvas).half() for part in parts])
-
-
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
     """A copy of ``(Z, ...)`` values on the device. It goes through pinned memory, so the host does not wait for it."""
     dtype = torch.from_numpy(np.empty(0, array.dtype)).dtype
-    staged = torch.empty(array.shape, dtype=dtype, pin_memory=device.type == "cuda")
+    with torch.cuda.device(device if device.type == "cuda" else -1):  # A new thread would start on the first card.
+        staged = torch.empty(array.shape, dtype=dtype, pin_memory=device.type == "cuda")
     target = staged.numpy()
     map_in_threads(lambda index: np.copyto(target[index], array[index]), range(len(array)))
     return staged.to(device, non_blocking=True)

@@ -1,7 +1,10 @@
 """Training samples of three slices with their boxes, and batches of them in an order that resuming does not change."""
 
+import logging
+import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +26,9 @@ from monai_dbt.transforms.tensors import as_boxes
 
 IN_FOCUS = 0.25  # A lesion is a target within this share of its depth from its central slice,
 VISIBLE = 0.6  # neither target nor background up to this share, and beyond it an echo that crops can seek out.
+SHARED_MEMORY = Path("/dev/shm")  # Workers hand their batches over through it. Docker makes it 64 MB.
+
+logger = logging.getLogger(__name__)
 
 
 class SliceDataset(torch.utils.data.Dataset):
@@ -174,7 +180,8 @@ def slice_loader(
 
     Args:
         workers: processes that make samples ahead of the steps. None chooses their number on Linux, where they are
-            forked, and takes none elsewhere, because a spawned process would run the user's script again.
+            forked, within the free shared memory. It takes none elsewhere, because a spawned process would run the
+            user's script again.
 
     Examples:
         >>> samples = [{"image": torch.zeros(3, 32, 32), "boxes": []}] * 6
@@ -183,7 +190,7 @@ def slice_loader(
     """
     cuda = torch.device(device).type == "cuda"
     if workers is None:
-        workers = _workers(cuda, steps)
+        workers = _within_shared_memory(_workers(cuda, steps), dataset, batch_size)
     if type(workers) is not int or workers < 0:
         raise InputError(f"workers must be a whole number from 0, not {workers!r}.")
     if batch_size % world_size():
@@ -208,3 +215,16 @@ def _workers(cuda: bool, steps: int) -> int:
     if cuda:
         return min(max(thread_budget() - 1, 4), 12)  # torchrun sets a budget of one thread unless told otherwise.
     return int(thread_budget() > 1 and steps >= 20)
+
+
+def _within_shared_memory(workers: int, dataset: torch.utils.data.Dataset, batch_size: int) -> int:
+    """A worker holds three batches, which may be twice as large as the first sample suggests."""
+    if not workers or not SHARED_MEMORY.is_dir():
+        return 0
+    need = 6 * batch_size * sum(each.nbytes for each in collate_slices([dataset[0]]).values())
+    if (fitting := (free := shutil.disk_usage(SHARED_MEMORY).free) // need) < workers:
+        logger.warning(
+            f"Only {free / 1e6:,.0f} MB of shared memory are free, so there are {fitting} workers and not {workers}. "
+            f"In Docker, add --shm-size={-(-workers * need // 2**30)}g."
+        )
+    return min(workers, fitting)

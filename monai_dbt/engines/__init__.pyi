@@ -9,7 +9,6 @@ from .handlers import ResumeHandler as ResumeHandler
 from .handlers import TensorBoardHandler as TensorBoardHandler
 from .trainer import DetectionTrainer as DetectionTrainer
 from .workflows.bundles import run_bundle as run_bundle
-from .workflows.calibration import calibrate_model as calibrate_model
 from .workflows.checking import check_dataset as check_dataset
 from .workflows.coco_results import import_coco_results as import_coco_results
 from .workflows.compare import write_comparison as write_comparison
@@ -34,6 +33,7 @@ from .workflows.recording import prediction_transforms as prediction_transforms
 from .workflows.rescoring import rescore_results as rescore_results
 from .workflows.run import TrainingRun as TrainingRun
 from .workflows.train import bundle_network as bundle_network
+from .workflows.train import calibrate_model as calibrate_model
 from .workflows.train import initial_network as initial_network
 from .workflows.train import make_optimizer as make_optimizer
 from .workflows.train import make_scheduler as make_scheduler

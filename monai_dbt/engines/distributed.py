@@ -54,12 +54,12 @@ def leave_processes() -> None:
     _host_group.cache_clear()
 
 
-def own_share(items: Sequence[_Item]) -> list[_Item]:
+def own_share[Item](items: Sequence[Item]) -> list[Item]:
     """Every item is in the share of exactly one process; a share may be empty."""
     return list(items[rank() :: world_size()])
 
 
-def gather(own: _Item) -> list[_Item]:
+def gather[Item](own: Item) -> list[Item]:
     """What each process gave, in order of rank. No device waits for this."""
     if world_size() == 1:
         return [own]
@@ -70,7 +70,7 @@ def gather(own: _Item) -> list[_Item]:
     return gathered
 
 
-def on_first(function: Callable[..., _Item], *arguments: Any) -> _Item:
+def on_first[Item](function: Callable[..., Item], *arguments: Any) -> Item:
     """Call it in the first process alone. All return its result, or raise its ``InputError``.
 
     Examples:

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 from monai_dbt.core.errors import InputError, error_cause
 from monai_dbt.core.parallel import rank, world_size
 from monai_dbt.data.slices import collate_slices
-from monai_dbt.detectors.runtimes.pytorch import reduced_precision
+from monai_dbt.detectors.devices import reduced_precision
 from monai_dbt.engines.distributed import gather, join_processes
 from monai_dbt.transforms.breast import Tissue
 from monai_dbt.transforms.canvas import pad_canvas

@@ -90,6 +90,11 @@ class VolumeSource(ABC):
         """A sentence for the user if the assumed pixel size is possible but unlikely; else None."""
         return spacing_doubt(self.shape[1:], self.pixel_source)
 
+    @property
+    def reduces(self) -> bool:
+        """Whether the codec can decode a slice at reduced size; see ``read``."""
+        return False
+
     @abstractmethod
     def _decode(self, indices: list[int], reduce: int) -> np.ndarray:
         """(len(indices), Y, X) stored values, halved in size up to ``reduce`` times where that is cheaper."""

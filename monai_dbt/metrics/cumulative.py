@@ -1,7 +1,7 @@
 """FROC as a MONAI metric, for a validation loop of your own."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from monai_dbt.metrics.scope import require_finite
 _VOLUME, _LESION, _FALSE = range(3)
 _BOX = ["x", "y", "width", "height", "slice"]
 
-Columns: TypeAlias = pd.DataFrame | Mapping[str, Any]
+type Columns = pd.DataFrame | Mapping[str, Any]
 
 
 class FROCMetric(CumulativeIterationMetric):

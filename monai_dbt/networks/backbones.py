@@ -44,6 +44,7 @@ class Backbone(nn.Module):
             transformer, do not train the first third of the blocks.
         freeze_norm: keep the statistics of batch normalisation as they are.
         adapter_rank: freeze the rest as well, and train low-rank adapters of this rank in it.
+        skip_air: in evaluation mode, a transformer of the ViT family leaves out the tokens that lie far out in the air.
 
     Examples:
         >>> backbone = Backbone("test_vit", weights="random", adapter_rank=4)
@@ -58,12 +59,13 @@ class Backbone(nn.Module):
         freeze_stem: bool = True,
         freeze_norm: bool = True,
         adapter_rank: int | None = None,
+        skip_air: bool = False,
     ):
         super().__init__()
         self.body: Any
         self.pyramid: SimplePyramid | _OwnLevels
         if is_plain_transformer(name):
-            self.body = PlainTransformer(_create(name, weights, dynamic_img_size=True))
+            self.body = PlainTransformer(_create(name, weights, dynamic_img_size=True), skip_air)
             self.pyramid = SimplePyramid(self.body.channels)
             if freeze_stem:
                 self.body.freeze_stem()

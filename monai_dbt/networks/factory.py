@@ -50,7 +50,7 @@ def build_network(
     family, channels = spec.modules.family, spec.channels
     body: Any
     if backbone is None or isinstance(backbone, str):
-        body = Backbone(spec.backbone, weights, spec.freeze_stem, spec.freeze_norm, spec.adapter_rank)
+        body = Backbone(spec.backbone, weights, spec.freeze_stem, spec.freeze_norm, spec.adapter_rank, spec.skip_air)
     elif not hasattr(body := _built(backbone), "channels"):
         raise InputError(f"The backbone {type(body).__name__} must list its three maps' channels in 'channels'.")
     elif spec.adapter_rank:

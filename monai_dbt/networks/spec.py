@@ -72,6 +72,7 @@ class NetworkSpec(Settings):
     freeze_stem: bool = True
     freeze_norm: bool = True
     adapter_rank: int | None = Field(None, ge=1, le=256)  #: freeze the backbone, and train low-rank adapters in it
+    skip_air: bool = False  #: a plain transformer predicts without the tokens that lie far out in the air
 
     @property
     def modules(self) -> Architecture:

@@ -11,6 +11,7 @@ from monai_dbt.networks.spec import STRIDES
 
 PATCH = STRIDES[1]  # The pixels of the canvas that become one token, whatever the transformer's own patch size.
 WIDTH = 128  # The channels of the simple pyramid.
+_EVEN = 0.05  # The most by which the pixels of a token of air differ, in deviations of the tissue.
 _FEW_TOKENS = 400  # For so few, a CPU trains faster without fused attention than with it.
 
 
@@ -24,10 +25,14 @@ class PlainTransformer(nn.Module):
 
     The map joins the normalised tokens at a half, at three quarters and at the end of the depth. The image is resized
     so that 16 pixels fill one patch, so a patch of 14 needs nothing from the rest of the network.
+
+    With ``skip_air``, a plain ViT in evaluation mode attends only to the breast and to one ring of air around it. The
+    other tokens take the mean of that ring.
     """
 
-    def __init__(self, model: Any):
+    def __init__(self, model: Any, skip_air: bool = False):
         super().__init__()
+        self.skip_air = skip_air and type(model) is timm.models.VisionTransformer
         depth = len(model.blocks)
         self.model, self.indices = model, sorted({max(depth * quarters // 4 - 1, 0) for quarters in (2, 3, 4)})
         self.channels = len(self.indices) * model.embed_dim
@@ -41,14 +46,46 @@ class PlainTransformer(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         rows, columns = images.shape[2] // PATCH, images.shape[3] // PATCH
+        tissue = _shows_tissue(images) if self.skip_air and not self.training else None
         patch = self.model.patch_embed.patch_size
         if tuple(patch) != (PATCH, PATCH):
             images = F.interpolate(images, (rows * patch[0], columns * patch[1]), mode="bilinear")
         for attention in self._attentions:
             attention.fused_attn = not (self.training and images.is_cpu and rows * columns <= _FEW_TOKENS)
-        blocks = self.model.forward_intermediates(images, self.indices, output_fmt="NLC", intermediates_only=True)
-        tokens = torch.cat([F.layer_norm(each, (self.model.embed_dim,)) for each in blocks], -1)
+        if tissue is None:
+            blocks = self.model.forward_intermediates(images, self.indices, output_fmt="NLC", intermediates_only=True)
+            tokens = self._joined(blocks)
+        else:
+            tokens = self._without_air(images, tissue)
         return tokens.reshape(-1, rows, columns, self.channels).permute(0, 3, 1, 2)
+
+    def _without_air(self, images: Tensor, tissue: Tensor) -> Tensor:
+        """One image on a CPU drops those tokens. Elsewhere shapes stay fixed, and a mask gives the same result."""
+        model, prefix = self.model, self.model.num_prefix_tokens
+        near = F.max_pool2d(tissue.float(), 3, 1, 1).flatten(1) > 0
+        near = near | ~near.any(1, keepdim=True)
+        ring, seen = (near & ~tissue.flatten(1)).float(), F.pad(near, (prefix, 0), value=True)
+        tokens = model.norm_pre(model._pos_embed(model.patch_embed(images)))
+        drop = images.is_cpu and not torch.compiler.is_compiling() and len(images) == 1
+        tokens, mask, blocks = tokens[:, seen[0]] if drop else tokens, None if drop else seen[:, None, None], []
+        for index, block in enumerate(model.blocks):
+            tokens = block(tokens, attn_mask=mask)
+            if index in self.indices:
+                blocks.append(tokens[:, prefix:])
+        tokens = self._joined(blocks)
+        if drop:
+            tokens = tokens[:, near[0].cumsum(0) - 1]
+        air = (ring / ring.sum(1, keepdim=True).clamp(min=1))[:, None].to(tokens) @ tokens
+        return torch.where(near[..., None], tokens, air)
+
+    def _joined(self, blocks: list[Tensor]) -> Tensor:
+        return torch.cat([F.layer_norm(each, (self.model.embed_dim,)) for each in blocks], -1)
+
+
+def _shows_tissue(images: Tensor) -> Tensor:
+    """``(B, 1, rows, columns)`` of the tokens. Air is even and dark, so a mass that saturates is still tissue."""
+    highest, lowest = (sign * F.max_pool2d(sign * images, PATCH).amax(1, keepdim=True) for sign in (1, -1))
+    return (highest - lowest > _EVEN) | (highest > images.mean((1, 2, 3), keepdim=True))
 
 
 class SimplePyramid(nn.Module):

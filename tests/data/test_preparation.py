@@ -38,7 +38,7 @@ def test_reduced_decoding_reads_less_and_leaves_the_breast_in_place(tmp_path, mo
     source, preparation, asked = open_case(replace(case, pixel_mm=0.1)), Preparation(pixel_mm=0.45), []
     full, decode = prepare_volume(source, preparation), source._decode
     monkeypatch.setattr(source, "_decode", lambda indices, reduce: asked.append(reduce) or decode(indices, reduce))
-    reduced = prepare_volume(source, preparation, reduced=True)
+    reduced = prepare_volume(source, preparation.model_copy(update={"reduced": True}))
     assert asked[-1] == 2 and (reduced.canvas, reduced.tissue) == (full.canvas, full.tissue)
     shifts = [(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)]
     errors = [abs(np.roll(reduced.image, shift, (1, 2)) - full.image).mean(dtype=float) for shift in shifts]

@@ -80,9 +80,9 @@ def known_regions(scan: Scan, marks: pd.DataFrame, settings: StageTwo | None = N
     )
 
 
-def map_scans(
-    work: Callable[[Scan, pd.DataFrame], _Result], dataset: Dataset, settings: FeaturelessSettings, progress: str
-) -> list[_Result]:
+def map_scans[Result](
+    work: Callable[[Scan, pd.DataFrame], Result], dataset: Dataset, settings: FeaturelessSettings, progress: str
+) -> list[Result]:
     """``work(scan, its lesions)`` for each labelled case. A case that cannot be read ends it, by name."""
     labelled = dataset.labelled()
     if not len(labelled):

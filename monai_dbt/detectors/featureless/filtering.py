@@ -15,7 +15,7 @@ _Result = TypeVar("_Result")
 _thread_pools = cache(ThreadpoolController)
 
 
-def filter_each(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+def filter_each[Item, Result](work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """``map_in_threads`` with BLAS on one thread: its own stall over small products when a core is busy."""
     with _thread_pools().limit(limits=1, user_api="blas"):
         return map_in_threads(work, items)

@@ -1,120 +1,86 @@
-"""Chooses the runtime of a stored network by the amount of work."""
+"""Chooses the runtime of a stored network by the amount of work, and keeps what was converted."""
 
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
-from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from importlib import metadata, util
+from typing import Any
 
 import numpy as np
+import platformdirs
 import torch
 
+from monai_dbt import __version__
 from monai_dbt.core.errors import InputError, unknown_name
+from monai_dbt.core.files import fingerprint
 from monai_dbt.data.preparation import PreparedVolume
-from monai_dbt.detectors.runtimes.cache import KeptModel
-from monai_dbt.detectors.runtimes.pytorch import Runtime, TorchRuntime
+from monai_dbt.detectors.runtimes.pytorch import TorchRuntime
 from monai_dbt.detectors.slicewise.plan import SlicePass, input_size
 
-if TYPE_CHECKING:
-    from monai_dbt.detectors.runtimes.streams import Streams
-    from monai_dbt.networks.dense import DetectionNetwork
-
 RUNTIMES = ("auto", "eager", "openvino", "compiled")
-# The pixels of a job from which tuning pays: on the CPU 16 slices of 1024 x 512, on CUDA a thousand volumes of them.
-WORTH_TUNING = {"cpu": 2**23, "cuda": 2**35}
-
+WORTH_CONVERTING = 2**24  # pixels in all, or 32 slices of 1024 x 512
+MOST_KEPT = 10  # converted models in the user's cache folder
 logger = logging.getLogger(__name__)
 
 
-class ChosenRuntime(Runtime):
-    """Eager PyTorch until the work done and foreseen is worth more: OpenVINO on the CPU, ``torch.compile`` on CUDA.
+class ChosenRuntime:
+    """PyTorch, until the work done and foreseen is worth a conversion. A model that was converted is not even built.
 
-    A model that was converted before runs in OpenVINO from the start, and its network is not even built.
-
-    Args:
-        build: makes the network, on the CPU.
-        identity: see ``KeptModel``; None for a network that cannot be converted or compiled.
-        name: one of ``RUNTIMES``. Any but ``auto`` is used at once.
-        limits: compute the backbone in 8 bits, if OpenVINO is allowed and can; ``quantised`` tells.
-        light: the network gains nothing from OpenVINO in float32, so ``auto`` does not convert it.
-        bfloat16: see ``TorchRuntime``.
+    ``identity`` is plain data that tells the network and its weights from any other; None keeps it out of OpenVINO.
     """
 
-    def __init__(
-        self,
-        build: Callable[[], "DetectionNetwork"],
-        identity: Any,
-        device: torch.device,
-        name: str = "auto",
-        limits: Mapping[str, float] | None = None,
-        light: bool = False,
-        bfloat16: bool = False,
-    ):
+    def __init__(self, build: Callable[[], Any], identity: Any, device: torch.device, name: str, bfloat16: bool):
         if name not in RUNTIMES:
             raise unknown_name("runtime", name, RUNTIMES)
-        if name == "openvino" and (device.type != "cpu" or identity is None):
-            raise InputError("OpenVINO runs only the library's dense networks, on the CPU. Choose another runtime.")
-        if device.type == "cpu" and not find_spec("openvino"):
-            if name == "openvino":
-                raise InputError("OpenVINO is not installed. Install it, or choose another runtime.")
-            identity = None
-        self._build, self._identity, self._device, self._name = build, identity, device, name
-        self._streams: Streams | None = None
-        self._pixels, self.quantised, self._bfloat16 = 0, False, bfloat16
-        self._settled = name != "auto" or identity is None or (light and device.type == "cpu")
-        if device.type == "cpu" and identity is not None and name in ("auto", "openvino"):
-            self._streams = self._converted(limits, create=name == "openvino" or bool(limits))
-            self.quantised = bool(limits) and self._streams is not None
-        if self._streams is None:
+        self._build, self.device, self._name, self._bfloat16 = build, device, name, bfloat16
+        self._kept, self._converted, self._pixels = None, None, 0
+        if identity and device.type == "cpu" and name in ("auto", "openvino") and util.find_spec("openvino"):
+            key = fingerprint([__version__, metadata.version("openvino"), identity])
+            self._kept = platformdirs.user_cache_path("monai_dbt") / "openvino" / f"{key}.xml"
+            self._convert(name == "openvino")
+        elif name == "openvino":
+            raise InputError('OpenVINO needs the extra "openvino", the CPU, and a dense convolutional network of ours.')
+        if self._converted is None:
             self.network.eval()  # Builds it, so that a wrong model file is reported now and not by every case.
-        if name == "compiled":
-            self._eager.compile()
 
     @property
     def network(self) -> torch.nn.Module:
-        return self._eager.network
-
-    @property
-    def device(self) -> torch.device:
-        return self._device
-
-    def run(self, volume: PreparedVolume, passes: Sequence[SlicePass], volumes_left: int = 0) -> np.ndarray:
-        pixels = len(passes) * math.prod(input_size(volume))
-        self._pixels += pixels
-        worth_it = self._pixels + volumes_left * pixels >= WORTH_TUNING[self.device.type]
-        if worth_it and not self._settled and self._streams is None:
-            self._settled = True
-            if self.device.type == "cpu":
-                self._streams = self._converted(None, create=True)
-            else:
-                self._eager.compile()
-        return (self._streams or self._eager).run(volume, passes)
+        return self._torch.network
 
     @cached_property
-    def _eager(self) -> TorchRuntime:
-        network = self._build().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        return TorchRuntime(network, self._bfloat16)
+    def _torch(self) -> TorchRuntime:
+        network = self._build().to(self.device, memory_format=torch.channels_last)
+        return TorchRuntime(network, self._bfloat16, compiled=self._name == "compiled")
 
-    def _converted(self, limits: Mapping[str, float] | None, create: bool) -> "Streams | None":
-        kept = KeptModel([self._identity, limits or None])
-        if (model := kept.read()) is None:
-            if not create:
-                return None
-            from monai_dbt.detectors.runtimes.conversion import convert
+    def run(self, volume: PreparedVolume, passes: Sequence[SlicePass], volumes_left: int = 0) -> np.ndarray:
+        self._pixels += (pixels := len(passes) * math.prod(input_size(volume)))
+        if self._converted is None and self._pixels + volumes_left * pixels >= WORTH_CONVERTING:
+            self._convert(True)
+        if self._converted is None:
+            return self._torch.run(volume, passes)
+        from monai_dbt.detectors.runtimes.openvino import run_converted
 
+        return run_converted(self._converted, volume, passes)
+
+    def _convert(self, anew: bool) -> None:
+        if (kept := self._kept) is None or not (anew or kept.exists()):
+            return
+        from monai_dbt.detectors.runtimes import openvino
+
+        with suppress(OSError, ValueError):
+            self._converted = openvino.read_converted(kept)
+        if self._converted is None and anew:
+            network, self._kept = self.network, None
             try:
-                model = convert(self.network, limits)  # type: ignore[arg-type]
-            except InputError:
-                raise
+                self._converted = openvino.convert(network)
             except Exception as error:  # Any backbone may be asked for, and OpenVINO does not know them all.
                 problem = f"OpenVINO cannot run this network: {' '.join(str(error).split())[:300]}"
                 if self._name == "openvino":
                     raise InputError(problem) from None
-                logger.warning(f"{problem}\nIt runs in PyTorch, which is slower.")
-                return None
-            kept.write(model)
-            model = kept.read() or model  # The copy holds nothing of the conversion, and is what later runs get.
-        from monai_dbt.detectors.runtimes.streams import Streams
-
-        return Streams(model)
+                return logger.warning(f"{problem}\nIt runs in PyTorch, which is slower.")
+            with suppress(OSError, RuntimeError):  # Without room or rights, nothing is kept.
+                openvino.write_converted(self._converted, kept)
+                for old in sorted(kept.parent.iterdir(), key=lambda file: file.stat().st_mtime)[: -3 * MOST_KEPT]:
+                    old.unlink()

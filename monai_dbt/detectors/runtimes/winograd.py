@@ -1,5 +1,7 @@
 """3 x 3 convolutions with a quarter of the multiplications (Lavin and Gray, 2016), for converted networks."""
 
+import copy
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -7,14 +9,8 @@ from torch import Tensor, nn
 CHANNELS = range(128, 257)  # With fewer, the transforms eat the gain; with more, fetching the larger weights does.
 
 # F(4, 3) at the points 0, 1, -1, 2, -2 and infinity.
-_DATA = [
-    [4, 0, -5, 0, 1, 0],
-    [0, -4, -4, 1, 1, 0],
-    [0, 4, -4, -1, 1, 0],
-    [0, -2, -1, 2, 1, 0],
-    [0, 2, -1, -2, 1, 0],
-    [0, 4, 0, -5, 0, 1],
-]
+_FIRST = [[4, 0, -5, 0, 1, 0], [0, -4, -4, 1, 1, 0], [0, 4, -4, -1, 1, 0]]
+_DATA = [*_FIRST, [0, -2, -1, 2, 1, 0], [0, 2, -1, -2, 1, 0], [0, 4, 0, -5, 0, 1]]
 _KERNEL = [[n / 24 for n in row] for row in [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]]
 _OUTPUT = [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
 
@@ -52,13 +48,15 @@ class WinogradConv2d(nn.Module):
         return (result if self.bias is None else result + self.bias).permute(0, 3, 1, 2)
 
 
-def use_winograd(network: nn.Module) -> None:
-    """Replace, in place, every plain convolution that gains by it."""
+def with_winograd(network: nn.Module) -> nn.Module:
+    """A copy in which every plain convolution that gains by it is replaced."""
+    network = copy.deepcopy(network).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     for name, layer in list(network.named_modules()):
         if type(layer) is nn.Conv2d and layer.in_channels in CHANNELS and layer.out_channels in CHANNELS:
             form = (layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.groups, layer.padding_mode)
             if form == ((3, 3), (1, 1), (1, 1), (1, 1), 1, "zeros"):
                 network.set_submodule(name, WinogradConv2d(layer))
+    return network
 
 
 def _on_both_axes(matrix: list[list[int]] | list[list[float]]) -> Tensor:

@@ -3,37 +3,31 @@
 import logging
 import tempfile
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import torch
 from pydantic import Field
 
 from monai_dbt.core.errors import InputError
-from monai_dbt.core.files import PathLike, fingerprint
+from monai_dbt.core.files import PathLike
 from monai_dbt.core.settings import Settings
 from monai_dbt.data.preparation import Preparation, SampleTransform
 from monai_dbt.detectors import definitions
+from monai_dbt.detectors.devices import choose_device
 from monai_dbt.detectors.runtimes.choosing import ChosenRuntime
-from monai_dbt.detectors.runtimes.pytorch import choose_device
 from monai_dbt.detectors.runtimes.winograd import CHANNELS
 from monai_dbt.detectors.slicewise.detector import SlicewiseDetector
 from monai_dbt.detectors.store import models_folder, read_description, read_tensors
+from monai_dbt.networks.adapters import merge_adapters
 from monai_dbt.networks.spec import NetworkSpec
 from monai_dbt.transforms.candidates import Inference
 
 _NORMALISE = [{"_target_": "monai_dbt.transforms.NormaliseBreastd"}]
 _VERSION_1 = {"preparation": {"robust": False}, "inference": {"separate_peaks": False}}  # what keeps their marks
+_FAST_NOTE = "Predicted the fast way, which approximates: reduced decoding and a coarse pass in depth."
 
 logger = logging.getLogger(__name__)
-
-
-class Calibration(Settings):
-    """The part of ``model.json`` that 8-bit arithmetic needs: one number for each layer, and no pixels."""
-
-    cases: int = Field(ge=1)  #: how many it was measured on
-    limits: dict[str, Annotated[float, Field(gt=0)]]  #: see ``measure_limits``
 
 
 class NetworkModel(Settings):
@@ -137,9 +131,8 @@ def load_networks(
     """One network, or an ensemble, as a detector.
 
     Args:
-        fast: approximate, and record how: reduced decoding, a coarse pass in depth, and on the CPU an 8-bit backbone
-            if the model is calibrated.
-        runtime: ``auto``, ``eager``, ``openvino`` or ``compiled``; see ``ChosenRuntime``.
+        fast: give reduced decoding and a coarse pass in depth to a model that lacks them, and record that.
+        runtime: ``auto``, ``openvino``, ``compiled``, or ``eager``, which alone leaves adapters as they were trained.
     """
     if not isinstance(fast, bool):
         raise InputError(f"fast is True or False, not {fast!r}.")
@@ -149,14 +142,7 @@ def load_networks(
         if _steps(model) != _steps(first):
             raise InputError(f"{folder} and {folders[0]} prepare or merge differently, so they make no ensemble.")
     chosen = choose_device(device)
-    limits = [_limits(folder, each) if fast else None for folder, each in zip(folders, descriptions, strict=True)]
-    runtimes = []
-    for folder, model, each, own in zip(folders, models, descriptions, limits, strict=True):
-        spec = model.network if model.network_def is None else None
-        identity = [each["sha256"], spec.model_dump()] if spec and spec.modules.dense else None
-        light = spec is None or spec.channels < CHANNELS.start
-        build, bfloat16 = partial(load_network, folder, model), model.inference.bfloat16
-        runtimes.append(ChosenRuntime(build, identity, chosen, runtime, own, light, bfloat16))
+    runtimes = [_runtime(*each, chosen, runtime) for each in zip(folders, models, descriptions, strict=True)]
     about: dict[str, Any] = {
         "model": " + ".join(dict.fromkeys(each.title() for each in models)),
         "checksums": [each["sha256"] for each in descriptions],
@@ -165,13 +151,27 @@ def load_networks(
     }
     if "parent" in description:
         about["parent"] = description["parent"]
-    if fast:
-        about |= _about_fast([own if each.quantised else None for each, own in zip(runtimes, limits, strict=True)])
-        logger.info(about["notes"][0])
-        if chosen.type == "cpu" and None in limits and first.network_def is None:
-            logger.info("The model has no calibration for 8 bits. To add one: monai-dbt calibrate MODEL DATASET")
+    if fast and not (first.preparation.reduced and first.inference.coarse_mm):
+        about |= {"fast": True, "notes": [_FAST_NOTE]}
+        logger.info(_FAST_NOTE)
     seen = {key for model in models for key in model.seen}
     return SlicewiseDetector(runtimes, first.preparation, first.inference, None, about, fast, _transform(first), seen)
+
+
+def _runtime(
+    folder: Path, model: NetworkModel, description: Mapping[str, Any], device: torch.device, name: str
+) -> ChosenRuntime:
+    def build() -> torch.nn.Module:
+        network = load_network(folder, model)
+        if name != "eager":
+            merge_adapters(network)
+        return network
+
+    spec = model.network if model.network_def is None else None
+    # Without Winograd's convolutions, which need width, OpenVINO gains too little.
+    converts = spec and spec.modules.dense and not spec.skip_air and (spec.channels in CHANNELS or name == "openvino")
+    identity = [description["sha256"], spec.model_dump()] if spec and converts else None
+    return ChosenRuntime(build, identity, device, name, model.inference.bfloat16)
 
 
 def _steps(model: NetworkModel) -> list[Any]:
@@ -196,18 +196,3 @@ def _transform(model: NetworkModel) -> SampleTransform | None:
 
     with definitions.importable(model.code):
         return Compose(definitions.build(model.preprocessing))
-
-
-def _limits(folder: Path, description: Mapping[str, Any]) -> dict[str, float] | None:
-    if description.get("calibration") is None:
-        return None
-    return Calibration.checked(description["calibration"], f"{folder / 'model.json'}: calibration").limits
-
-
-def _about_fast(limits: Sequence[Mapping[str, float] | None]) -> dict[str, Any]:
-    """For the results, from the limits with which each network is quantised."""
-    note = (
-        "Predicted the fast way, which approximates: reduced decoding, a coarse pass in depth, and "
-        f"{'an 8-bit backbone' if any(limits) else 'no 8-bit arithmetic'}."
-    )
-    return {"fast": True, "calibration": fingerprint(limits) if any(limits) else None, "notes": [note]}

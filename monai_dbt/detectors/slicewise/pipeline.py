@@ -63,12 +63,12 @@ class SlicewiseInferer(Inferer):
         if inputs.ndim != 5 or len(inputs) != 1:
             raise InputError(f"SlicewiseInferer takes one volume at a time, as (1, 1, Z, Y, X), not {inputs.shape}.")
         volume = self._prepared(as_image(inputs[0]))
-        passes = plan.plan_passes(len(volume.image), plan.slice_step(volume, self.inference), self.inference.flips)
-        rows = plan.unflipped(TorchRuntime(network, self.inference.bfloat16).run(volume, passes), passes, volume)
-        centres = np.broadcast_to(
-            np.array([each.centre for each in passes], np.float32)[:, None, None], (*rows.shape[:2], 1)
+        runtime = TorchRuntime(network, self.inference.bfloat16)
+        rows, centres = plan.scan_volume(
+            lambda passes: plan.unflipped(runtime.run(volume, passes), passes, volume)[None], volume, self.inference
         )
-        return torch.from_numpy(np.concatenate([rows, centres], axis=2))[None]
+        slices = np.broadcast_to(centres.astype(np.float32)[:, None, None], (*rows.shape[:2], 1))
+        return torch.from_numpy(np.concatenate([rows, slices], axis=2))[None]
 
     def _prepared(self, image: Any) -> PreparedVolume:
         if (spacing := spacing_of(image)) is None and (self.context_mm or self.inference.step_mm):

@@ -1,6 +1,6 @@
 """The passes of a network over a volume: which slices it sees, and flipped which way."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from monai_dbt.core.boxes import flip_boxes
 from monai_dbt.data.preparation import PreparedVolume
-from monai_dbt.transforms.candidates import Inference
+from monai_dbt.transforms.candidates import Inference, merge_candidates
 from monai_dbt.transforms.canvas import pad_canvas
 
 FLIPS: tuple[tuple[int, ...], ...] = ((), (0,), (0, 1), (1,))
@@ -24,9 +24,34 @@ class SlicePass(NamedTuple):
     flip: tuple[int, ...] = ()  #: the reversed axes; 0 is rows
 
 
-def slice_step(volume: PreparedVolume, inference: Inference) -> int:
-    """How many slices lie from one pass to the next."""
-    return max(round(inference.step_mm / volume.spacing[0]), 1)
+def scan_volume(
+    run: Callable[[list[SlicePass]], np.ndarray], volume: PreparedVolume, inference: Inference
+) -> tuple[np.ndarray, np.ndarray]:
+    """The ``(passes, candidates, 9)`` of a volume and each pass's slice: a coarse pass, then more at its best marks.
+
+    ``run`` takes passes to the ``(networks, passes, candidates, 9)`` that they give, as if none were flipped.
+    """
+
+    def filled() -> tuple[np.ndarray, np.ndarray]:
+        whole, centres = fill_skipped(rows, passes, planned)
+        return np.concatenate(whole), np.tile(centres, len(whole))
+
+    planned, passes = first_passes(volume, inference)
+    rows = run(passes)
+    if unseen := [each for each in planned if each not in passes]:
+        marks = merge_candidates(*filled(), inference, tuple(volume.image.shape), volume.spacing[0], np.eye(3))
+        if closer := passes_near(marks["slice"][: inference.refined_marks], unseen):
+            rows, passes = np.concatenate([rows, run(closer)], axis=1), passes + closer
+    return filled()
+
+
+def first_passes(volume: PreparedVolume, inference: Inference) -> tuple[list[SlicePass], list[SlicePass]]:
+    """All passes that are planned, and those of the coarse pass. Any run of three slices contains every third one."""
+    step = max(round(inference.step_mm / volume.spacing[0]), 1)
+    planned = plan_passes(len(volume.image), step, inference.flips)
+    if inference.merge == "runs":
+        return planned, coarse_passes(planned, 3 if inference.coarse_mm else 1)
+    return planned, coarse_passes(planned, min(max(int(inference.coarse_mm / step / volume.spacing[0]), 1), 3))
 
 
 def plan_passes(count: int, step: int, flips: bool) -> list[SlicePass]:

@@ -234,7 +234,7 @@ def _source_key(code: Any) -> list[str]:
     return [f"{each.co_code.hex()} {each.co_names} {own}" for each, own in zip(codes, constants, strict=True)]
 
 
-def _running(kind: type[_Owner]) -> _Owner | None:
+def _running[Owner](kind: type[Owner]) -> Owner | None:
     owners = (frame.f_locals.get("self") for frame in _frames() if frame.f_code.co_varnames[:1] == ("self",))
     return next((owner for owner in owners if isinstance(owner, kind)), None)
 

@@ -22,7 +22,6 @@ from monai_dbt.engines.distributed import join_processes, on_first
 from monai_dbt.engines.evaluator import VolumeEvaluator
 from monai_dbt.engines.handlers import ModelSelection
 from monai_dbt.engines.trainer import try_network
-from monai_dbt.engines.workflows.calibration import measure_calibration
 from monai_dbt.engines.workflows.config import BundleConfig, as_path, running_config
 from monai_dbt.engines.workflows.recipes import Recipe
 from monai_dbt.engines.workflows.recording import record_model, try_transforms
@@ -62,14 +61,11 @@ def train_network() -> Evaluation:
         config["cache"].fill(config["validate#dataset"])
         config["train#trainer"].run()
 
-        selection, validation = config["selection"], config["validate#dataset"]
+        selection = config["selection"]
         facts |= lineage(job.trained_on, parent and parent.describe())
         facts["seen"] = sorted(job.seen | (parent.seen if parent else set()))
         if not selection.kept["threshold"]:
             facts["threshold"] = _training_threshold(config)
-        if facts["network_def"] is None:
-            cases, detector = validation or config["train#cases"], config["validate#inferer"]
-            facts["calibration"] = on_first(measure_calibration, detector, cases).model_dump()
         on_first(store_network, network, recipe, selection, job, facts)
         return job.finish(config["device"], [summary])
 
@@ -234,6 +230,14 @@ def store_network(
         "training": training | {"seed": run.seed, "kept_epoch": selection.kept["epoch"]},
     }
     write_model(run.models_dir, recipe.description() | about | dict(facts or {}), tensors)
+
+
+def calibrate_model(*_: Any) -> None:
+    """Does nothing. The training config inside every bundle of format version 1 calls it.
+
+    Examples:
+        >>> calibrate_model("model")
+    """
 
 
 def _seeded_network(config: BundleConfig, seed: int) -> nn.Module:

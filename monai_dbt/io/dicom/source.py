@@ -156,6 +156,11 @@ class DicomSource(VolumeSource):
             self.order = np.argsort(along).tolist()
             self.notes.append("The frames are not stored in order of position.")
 
+    @property
+    def reduces(self) -> bool:
+        with reading(self.path):
+            return pixels.possible_reduction(*self.frames[0]) > 0
+
     def _decode(self, indices: list[int], reduce: int) -> np.ndarray:
         reduce = reduce and min(reduce, pixels.possible_reduction(*self.frames[0]))
         array = np.empty((len(indices), *(math.ceil(side / 2**reduce) for side in self.shape[1:])), self.dtype)

@@ -10,10 +10,12 @@ import torch
 from monai_dbt import InputError, engines, io, load_detector, read_volume
 from monai_dbt.cli.main import main
 from monai_dbt.core import Case, Volume
-from monai_dbt.detectors.runtimes import cache, choosing, conversion, streams
+from monai_dbt.detectors.runtimes import choosing
 from monai_dbt.detectors.slicewise.plan import plan_passes
 from monai_dbt.detectors.store import write_model
 from tests.runs import run_process
+
+pytestmark = pytest.mark.skipif(not choosing.util.find_spec("openvino"), reason="OpenVINO is not installed")
 
 SPY = """
 import sys
@@ -64,9 +66,9 @@ def first_use(folder):
 @pytest.fixture
 def conversions(folder, first_use, tmp_path, monkeypatch):
     """An empty cache, and a list that grows with each conversion. The conversion itself is the one already made."""
-    model, calls = load_detector(folder / "model", "cpu").runtimes[0]._streams.model, []
+    model, calls = load_detector(folder / "model", "cpu").runtimes[0]._converted, []
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(conversion, "convert", lambda *_: calls.append(1) or model)
+    monkeypatch.setattr("monai_dbt.detectors.runtimes.openvino.convert", lambda *_: calls.append(1) or model)
     return calls
 
 
@@ -79,9 +81,7 @@ def test_a_converted_model_needs_neither_timm_nor_monai(folder, first_use):
     assert sorted(path.name for path in (folder / "model").rglob("*.*")) == ["model.json", "model.pt"]
 
 
-@pytest.mark.parametrize("own_size", [False, True])
-def test_the_marks_are_those_of_eager_float32(folder, first_use, own_size, monkeypatch):
-    monkeypatch.setattr(streams, "_OWN_SIZE_PIXELS", 0 if own_size else 2**40)
+def test_the_marks_are_those_of_eager_float32(folder, first_use):
     eager, converted = (load_detector(folder / "model", "cpu", runtime=name) for name in ("eager", "openvino"))
     for case in io.read_dataset(folder / "data"):
         expected, found = (each.predict(case).drop(columns="slice") for each in (eager, converted))  # Slices are alike.
@@ -94,15 +94,15 @@ def test_each_look_gets_its_own_output(folder, first_use, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     eager, converted = (load_detector(folder / "model", "cpu", runtime=name) for name in ("eager", "openvino"))
 
-    noise = Volume(np.random.default_rng(1).random((13, 96, 30)))
-    volume, passes = eager.prepare(Case("noise", noise)), plan_passes(13, 1, flips=True)
+    noise = Volume(np.random.default_rng(1).random((17, 96, 30)))
+    volume, passes = eager.prepare(Case("noise", noise)), plan_passes(17, 1, flips=True)
     found, expected = (each.runtimes[0].run(volume, passes)[..., 4] for each in (converted, eager))
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def test_only_enough_work_converts_and_only_once(folder, conversions, tmp_path, monkeypatch):
     cases = list(io.read_dataset(folder / "data"))
-    monkeypatch.setitem(choosing.WORTH_TUNING, "cpu", 2 * 9 * 96 * 64)
+    monkeypatch.setattr(choosing, "WORTH_CONVERTING", 2 * 9 * 96 * 64)
     load_detector(folder / "model", "cpu").predict(cases[0])
     assert not conversions
     for _ in range(2):
@@ -111,14 +111,14 @@ def test_only_enough_work_converts_and_only_once(folder, conversions, tmp_path, 
 
 
 def test_a_light_network_stays_in_pytorch(folder, tiny_run, conversions, monkeypatch):
-    monkeypatch.setitem(choosing.WORTH_TUNING, "cpu", 0)
+    monkeypatch.setattr(choosing, "WORTH_CONVERTING", 0)
     load_detector(tiny_run, "cpu").predict(read_volume(folder / "data/wide.npy", pixel_mm=1))
     assert not conversions
 
 
 def test_a_damaged_entry_is_made_again(folder, conversions, tmp_path):
     load_detector(folder / "model", "cpu", runtime="openvino")
-    (weights,) = tmp_path.rglob("model.bin")
+    (weights,) = tmp_path.rglob("*.bin")
     weights.write_bytes(bytes(weights.stat().st_size))
     for _ in range(2):
         load_detector(folder / "model", "cpu", runtime="openvino")
@@ -126,12 +126,12 @@ def test_a_damaged_entry_is_made_again(folder, conversions, tmp_path):
 
 
 def test_other_weights_get_another_entry_and_old_ones_go(folder, conversions, tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "MOST_ENTRIES", 1)
+    monkeypatch.setattr(choosing, "MOST_KEPT", 1)
     network = load_detector(folder / "model", "cpu", runtime="openvino").networks[0]
     network.head.scales.data += 1
     write_model(tmp_path / "other", json.loads((folder / "model/models/model.json").read_text()), network.state_dict())
     load_detector(tmp_path / "other", "cpu", runtime="openvino")
-    assert len(conversions) == 2 and len(list(tmp_path.rglob("model.bin"))) == 1
+    assert len(conversions) == 2 and len(list(tmp_path.rglob("*.bin"))) == 1
 
 
 def test_a_cache_that_cannot_be_written_is_no_obstacle(folder, conversions, tmp_path):
@@ -141,7 +141,7 @@ def test_a_cache_that_cannot_be_written_is_no_obstacle(folder, conversions, tmp_
 
 def test_a_network_whose_steps_depend_on_its_input_stays_in_pytorch(folder, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setitem(choosing.WORTH_TUNING, "cpu", 0)
+    monkeypatch.setattr(choosing, "WORTH_CONVERTING", 0)
     detector = load_detector(folder / "model", "cpu")
     expected = load_detector(folder / "model", "cpu", runtime="eager").predict(folder / "data/wide.npy")
     detector.networks[0].backbone.register_forward_pre_hook(lambda _, x: x[0] * 2 if x[0].shape[2] > 900 else None)
@@ -149,27 +149,25 @@ def test_a_network_whose_steps_depend_on_its_input_stays_in_pytorch(folder, tmp_
     assert "It runs in PyTorch" in caplog.text
 
 
-def test_fast_uses_8_bits_once_calibrated_and_the_results_say_which(folder, first_use, tmp_path):
-    model, data = shutil.copytree(folder / "model", tmp_path / "model"), folder / "data"
-    predict = ["predict", str(model), str(data), "--fast", "--device", "cpu", "--out", str(tmp_path / "out")]
-    assert main(predict) == 0
-    plain = io.read_results(tmp_path / "out")
-    assert plain.about["fast"] and "no 8-bit" in plain.about["notes"][0]
-
-    assert main(["calibrate", str(model), str(data)]) == 0 == main(predict)
-    quantised = io.read_results(tmp_path / "out")
-    assert "an 8-bit backbone" in quantised.about["notes"][0] and quantised.about["calibration"]
-    assert 1e-6 < abs(quantised.marks["score"].max() - plain.marks["score"].max()) < 0.02
+def test_fast_is_recorded_and_a_stored_calibration_is_passed_over(folder, first_use, tmp_path):
+    model = shutil.copytree(folder / "model", tmp_path / "model")
+    description = json.loads((model / "models/model.json").read_text())
+    (model / "models/model.json").write_text(
+        json.dumps(description | {"calibration": {"cases": 1, "limits": {"a": 1}}})
+    )
+    assert main(["predict", str(model), str(folder / "data"), "--fast", "--out", str(tmp_path / "out")]) == 0
+    about = io.read_results(tmp_path / "out").about
+    assert about["fast"] and "approximates" in about["notes"][0]
     assert "fast" not in load_detector(model, "cpu").describe()
 
-    compiled = streams.compile_for_cpu(load_detector(model, "cpu", fast=True).runtimes[0]._streams.model, 1)
-    steps = [step.get_rt_info() for step in compiled.get_runtime_model().get_ops()]
-    assert "u8" in {step["runtimePrecision"].astype(str) for step in steps if step["layerType"] == "Convolution"}
 
-
-def test_training_stores_a_calibration_of_plain_numbers(tiny_run):
-    calibration = json.loads((tiny_run / "models/model.json").read_text())["calibration"]
-    assert calibration["cases"] >= 1 and all(type(limit) is float for limit in calibration["limits"].values())
+def test_without_the_extra_a_network_runs_in_pytorch(folder, first_use, monkeypatch):
+    monkeypatch.setattr(choosing.util, "find_spec", lambda _: None)
+    monkeypatch.setattr(choosing, "WORTH_CONVERTING", 0)
+    assert len((detector := load_detector(folder / "model", "cpu")).predict(folder / "data/wide.npy"))
+    assert detector.runtimes[0]._converted is None
+    with pytest.raises(InputError, match='needs the extra "openvino"'):
+        load_detector(folder / "model", "cpu", runtime="openvino")
 
 
 @pytest.mark.parametrize(("options", "message"), [({"runtime": "opnvino"}, "openvino"), ({"fast": "false"}, "True or")])

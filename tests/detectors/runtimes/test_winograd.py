@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from monai_dbt.detectors.runtimes.winograd import WinogradConv2d, use_winograd
+from monai_dbt.detectors.runtimes.winograd import WinogradConv2d, with_winograd
 
 
 @pytest.mark.parametrize("bias", [True, False])
@@ -16,5 +16,4 @@ def test_equals_the_direct_convolution(size, bias):
 def test_only_wide_plain_convolutions_are_replaced():
     forms = [{}, {"stride": 2}, {"dilation": 2}, {"groups": 2}, {"padding_mode": "reflect"}]
     layers = nn.Sequential(*(nn.Conv2d(128, 128, 3, padding=1, **form) for form in forms), nn.Conv2d(8, 8, 3, 1, 1))
-    use_winograd(layers)
-    assert [isinstance(layer, WinogradConv2d) for layer in layers] == [True] + [False] * 5
+    assert [isinstance(layer, WinogradConv2d) for layer in with_winograd(layers)] == [True] + [False] * 5
