@@ -1,6 +1,6 @@
 """Tests each claim of the CU-Net paper with several seeds, and draws the detectors side by side on one case.
 
-    python benchmarks/accuracy_study.py OUT [--slices DIR] [--only CLAIM...]
+    python benchmarks/accuracy_study.py OUT [--slices DIR] [--only CLAIM...] [--jobs N]
 
 --slices is a dataset of single DBT slices with a fold column, and every fold is scored. Without it the study uses
 simulated volumes of the hard preset. It writes claims.md, side-by-side.png and a comparison of all rows into OUT.
@@ -9,6 +9,7 @@ Run again, the study goes on where it stopped.
 
 import argparse
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +20,9 @@ from PIL import Image
 from monai_dbt import data, engines, io, metrics
 from monai_dbt.core import Case, Results
 from monai_dbt.core.files import atomic_path, write_text
+from monai_dbt.core.splits import fold_numbers
 from monai_dbt.data.simulation.settings import COHORT_PRESETS
+from monai_dbt.engines.workflows.cross_validation import pool_results
 from monai_dbt.io.pictures import as_picture
 from monai_dbt.metrics.evaluation import SLICE_FPS, VOLUME_FPS
 from monai_dbt.metrics.intervals import Bootstrapped, Difference, difference_of_runs, holm
@@ -59,12 +62,19 @@ HARD = {"cases": 240, "seed": 1, "settings": replace(COHORT_PRESETS["hard"], spl
 LESION_COLOUR, HIT_COLOUR, PANEL = "#33dd55", "#33e0e0", 480
 
 
-def overrides(row: str, epochs: int) -> dict:
-    """Those of the bundle's training. Every row takes the same number of steps, and its last weights are scored."""
-    settings = FAIR | ROWS[row] | {"max_epochs": epochs, "val_interval": epochs}
-    if "warmup_steps" in settings:  # The paper's 500 are three tenths of its steps on BCS-DBT.
-        settings["warmup_steps"] = round(0.3 * epochs * engines.make_recipe("compact").epoch_length)
+def overrides(row: str, steps: int, batch: int) -> dict:
+    """Those of the bundle's training. Every row takes the same steps, and its last weights are scored."""
+    settings = FAIR | ROWS[row] | {"max_epochs": 1, "epoch_length": steps, "batch_size": batch}
+    if "warmup_steps" in settings:  # The paper warms up for three tenths of its steps, and slows after two thirds.
+        settings |= {"warmup_steps": round(0.3 * steps), "max_epochs": 3, "epoch_length": steps // 3}
     return {"recipe": "compact"} | {f"settings#{k}": "none" if v is None else v for k, v in settings.items()}
+
+
+def train(run: dict) -> Results:
+    """The results of one run, which is made unless it has finished before."""
+    if not (run["output_dir"] / "eval" / "metrics.json").exists():
+        engines.run_bundle("cunet", run)
+    return io.read_results(run["output_dir"] / "eval")
 
 
 def overlap_difference(before: Sequence[metrics.Evaluation], after: Sequence[metrics.Evaluation]) -> Difference | None:
@@ -139,19 +149,33 @@ def main() -> None:
     parser.add_argument("--slices", type=Path)
     parser.add_argument("--only", nargs="+", choices=CLAIMS, default=list(CLAIMS))
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--epochs", type=int, default=10, help="of 150 steps each")
+    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--batch", type=int, default=12)
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time; a dozen can share one GPU")
     args = parser.parse_args()
 
-    folder, protocol, scoring = args.slices, "folds", {"rule": "dbtex", "fps": SLICE_FPS}
-    if not args.slices:
-        folder, protocol, scoring = args.out / "cohort", "split", {"rule": "centre", "fps": VOLUME_FPS}
+    folder, folds, scoring = args.slices, [None], {"rule": "dbtex", "fps": SLICE_FPS}
+    if args.slices:
+        folds = fold_numbers(io.read_dataset(folder))
+    else:
+        folder, scoring = args.out / "cohort", {"rule": "centre", "fps": VOLUME_FPS}
         data.simulate_cohort(folder, **HARD)
-    results = {}
-    for row in dict.fromkeys(row for claim in args.only for pair in CLAIMS[claim] for row in pair):
-        changes = overrides(row, args.epochs) | {"cache_dir": args.out / "cache"}
-        study = {"protocol": protocol, "seeds": range(args.seeds), **scoring}
-        runs = engines.run_study(folder, args.out / "runs" / row, overrides=changes, **study)
-        results[row] = [run.matches.results for run in runs]
+    rows = list(dict.fromkeys(row for claim in args.only for pair in CLAIMS[claim] for row in pair))
+    shared = {"dataset_dir": folder, "cache_dir": args.out / "cache"} | ({"workers": 0} if args.jobs > 1 else {})
+    runs = {
+        (row, seed, fold): overrides(row, args.steps, args.batch)
+        | shared
+        | {"seed": seed, "fold": fold, "output_dir": args.out / f"{args.steps}x{args.batch}" / f"{row}-{seed}-{fold}"}
+        for row in rows
+        for seed in range(args.seeds)
+        for fold in folds
+    }
+    with ProcessPoolExecutor(args.jobs) as pool:
+        done = dict(zip(runs, pool.map(train, runs.values()), strict=True))
+    results = {
+        row: [pool_results([done[row, seed, fold] for fold in folds], {"model": row}) for seed in range(args.seeds)]
+        for row in rows
+    }
     report(folder, results, args.only, args.out, **scoring)
 
 

@@ -4,12 +4,8 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from tqdm import tqdm
-
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 
 
 def thread_budget() -> int:

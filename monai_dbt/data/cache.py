@@ -55,8 +55,7 @@ class VolumeCache:
         """
         cases = list(cases)
         first = len(cases) * rank() // world_size()
-        missing = [case for case in cases[first:] + cases[:first] if self._read(case) is None]
-        if not missing:
+        if not (missing := self.missing(cases[first:] + cases[:first])):
             return
         self._require_space(missing)
 
@@ -71,6 +70,10 @@ class VolumeCache:
 
         with tqdm(total=len(missing), desc="Preparing", unit="volume", delay=1, disable=rank() > 0) as progress:
             raise_problems([found for found in map_in_threads(problem, missing) if found])
+
+    def missing(self, cases: Iterable[Case]) -> list[Case]:
+        """Those that are not yet prepared."""
+        return [case for case in cases if self._read(case) is None]
 
     def load(self, case: Case) -> PreparedVolume:
         """The prepared volume, mapped into memory and not read; it is prepared first if need be."""

@@ -8,7 +8,7 @@ import logging
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.parallel import rank, world_size
@@ -16,7 +16,6 @@ from monai_dbt.core.parallel import rank, world_size
 if TYPE_CHECKING:
     import torch
 
-_Item = TypeVar("_Item")
 _PATIENCE = timedelta(days=7)  # One process may decode for hours while others wait; a dead one is noticed at once.
 
 

@@ -1,5 +1,6 @@
 """Low-rank adapters (Hu et al. 2021): a few trained numbers that steer a frozen network."""
 
+import copy
 import math
 
 import torch
@@ -75,6 +76,15 @@ def merge_adapters(network: nn.Module) -> None:
     """
     for layer in list(network.modules()):
         if isinstance(layer, Layer) and isinstance(adapter := getattr(layer, "adapter", None), LowRankAdapter):
-            layer.weight += (adapter.up.weight.flatten(1) @ adapter.down.weight.flatten(1)).view(layer.weight.shape)
+            change = (adapter.up.weight.flatten(1) @ adapter.down.weight.flatten(1)).view(layer.weight.shape)
+            layer.weight = nn.Parameter(layer.weight + change, layer.weight.requires_grad)
             adapter.hook.remove()
             del layer.adapter
+
+
+def merged_view[Network: nn.Module](network: Network) -> Network:
+    """The network with its adapters merged. It stays as it is, and shares all weights that had no adapter."""
+    if not any(isinstance(each, LowRankAdapter) for each in network.modules()):
+        return network
+    merge_adapters(view := copy.deepcopy(network, {id(each): each for each in network.parameters()}))
+    return view

@@ -1,15 +1,12 @@
 """Where the breast is in windowed slices, and how bright."""
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 from torch import Tensor
 
 from monai_dbt.core.volume import foreign_level
-
-_Image = TypeVar("_Image", np.ndarray, Tensor)
-
 
 _SURVEY_SLICES = 5  # The breast's outline and brightness are measured on this many slices,
 _SURVEY_SIDE = 256  # thinned to about this many pixels a side.
@@ -26,7 +23,7 @@ class Tissue(NamedTuple):
     mean: float
     deviation: float
 
-    def normalise(self, image: _Image) -> _Image:
+    def normalise[Image: (np.ndarray, Tensor)](self, image: Image) -> Image:
         """``(image - mean) / deviation``."""
         return (image - self.mean) / self.deviation
 

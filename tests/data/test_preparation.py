@@ -5,8 +5,9 @@ import pytest
 import torch
 
 from benchmarks.clinical_volume import write_clinical_volume
+from monai_dbt import InputError
 from monai_dbt.core import Case, Volume, Window
-from monai_dbt.data import Preparation, prepare_volume
+from monai_dbt.data import Preparation, VolumeCache, prepare_volume
 from monai_dbt.data.preparation import windowed_on
 from monai_dbt.io import open_case
 
@@ -43,3 +44,20 @@ def test_reduced_decoding_reads_less_and_leaves_the_breast_in_place(tmp_path, mo
     shifts = [(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)]
     errors = [abs(np.roll(reduced.image, shift, (1, 2)) - full.image).mean(dtype=float) for shift in shifts]
     assert 2 * errors[0] < min(errors[1:])
+
+
+@pytest.mark.parametrize("context_mm", [None, 2.0])
+def test_on_demand_only_the_slices_of_a_stack_are_decoded_and_they_are_those_of_the_cache(tmp_path, context_mm):
+    case = Case("case", write_clinical_volume(tmp_path / "volume.dcm", (12, 601, 450), distinct=4), pixel_mm=0.1)
+    source, preparation = open_case(case), Preparation(pixel_mm=0.35, context_mm=context_mm, reduced=True)
+    volume, decode, asked = prepare_volume(source, preparation, on_demand=True), source._decode, []
+    source._decode = lambda indices, reduce: asked.append((indices, reduce)) or decode(indices, reduce)
+    centres, cached = np.array([4, 8]), VolumeCache(tmp_path / "cache", preparation).load(case)
+    for _ in range(2):
+        assert volume.stacks(centres).equal(cached.stacks(centres))
+    assert asked == [([2, 4, 6, 8, 10] if context_mm else [4, 8], 1)]
+
+
+def test_a_blank_volume_is_refused_on_demand_too():
+    with pytest.raises(InputError, match="blank"):
+        prepare_volume(open_case(Case("blank", Volume(np.zeros((20, 40, 40))))), Preparation(), on_demand=True)

@@ -1,4 +1,5 @@
 import os
+import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -131,5 +132,15 @@ def test_crops_seek_out_the_places_that_a_reader_rejected(tiny_cohort, tmp_path)
 @pytest.mark.parametrize(("platform", "method"), [("linux", "fork"), ("win32", None)])
 def test_loader_workers_are_never_spawned_by_default(monkeypatch, platform, method):
     monkeypatch.setattr("monai_dbt.data.slices.sys", SimpleNamespace(platform=platform))
-    loader = data.slice_loader([], 1, 100, "cuda", workers=None)
+    loader = data.slice_loader([{"image": torch.zeros(3, 8, 8), "boxes": []}], 1, 100, "cuda", workers=None)
     assert (loader.multiprocessing_context.get_start_method() if loader.num_workers else None) == method
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux gets workers by default")
+@pytest.mark.parametrize(("megabytes", "workers"), [(64, 0), (400, 2), (8000, 12)])
+def test_workers_fit_the_shared_memory_of_a_container(monkeypatch, caplog, megabytes, workers):
+    monkeypatch.setenv("OMP_NUM_THREADS", "32")
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=megabytes * 10**6))
+    whole_slice = {"image": torch.zeros(3, 1000, 500), "boxes": []}  # 25 MB a batch
+    assert data.slice_loader([whole_slice], 4, 100, "cuda", workers=None).num_workers == workers
+    assert ("--shm-size=2g" in caplog.text) == (workers < 12)

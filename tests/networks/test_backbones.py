@@ -10,6 +10,7 @@ from safetensors.torch import save_file
 from monai_dbt import InputError
 from monai_dbt.core.files import checksum
 from monai_dbt.networks import Backbone, add_adapters, backbones, build_network, merge_adapters
+from monai_dbt.networks.adapters import merged_view
 from monai_dbt.networks.spec import DINOV2_SMALL
 from monai_dbt.networks.transformers import PlainTransformer
 
@@ -110,3 +111,40 @@ def test_offline_the_message_names_the_file_to_bring(tmp_path, monkeypatch):
     monkeypatch.delenv("MONAI_DBT_BACKBONE", raising=False)
     with pytest.raises(InputError, match=r"resolve/c04b5193\w+/model.safetensors.*MONAI_DBT_BACKBONE"):
         Backbone(DINOV2_SMALL)
+
+
+def test_a_merged_view_leaves_the_network_as_it_is():
+    backbone, image = Backbone("test_vit", "random", adapter_rank=4).eval(), torch.randn(1, 3, 64, 64)
+    for name, each in backbone.named_parameters():
+        each.data += 0.05 * torch.randn_like(each) * ("adapter" in name)
+    before, expected = copy.deepcopy(backbone.state_dict()), backbone(image)
+    view = merged_view(backbone)
+    assert not any("adapter" in name for name in view.state_dict())
+    torch.testing.assert_close([view(image), backbone(image)], [expected] * 2, atol=1e-5, rtol=1e-4)
+    torch.testing.assert_close(backbone.state_dict(), before, atol=0, rtol=0)
+
+
+def breast_in_air(rows, columns):
+    image = torch.full((1, 3, 128, 96), -2.0)
+    image[..., :rows, :columns] = torch.randn(rows, columns)
+    return image
+
+
+def test_skipping_air_equals_an_image_that_ends_after_one_ring_of_it():
+    """Without positions, a transformer cannot tell tokens that are left out from tokens that were never there."""
+    model = timm.create_model("test_vit", pos_embed="none", dynamic_img_size=True)
+    whole, skipping, image = PlainTransformer(model).eval(), PlainTransformer(model, True).eval(), breast_in_air(48, 32)
+    expected, found = whole(image[..., :64, :48]), skipping(image)
+    torch.testing.assert_close(found[..., :4, :3], expected, atol=1e-5, rtol=1e-4)
+    torch.testing.assert_close(found[..., -1, -1], expected[..., -1, -1], atol=1e-5, rtol=1e-4)
+
+
+def test_air_is_skipped_alike_alone_and_in_a_batch_and_never_in_training():
+    body, tokens = Backbone("test_vit", "random", skip_air=True).body.eval(), []
+    body.model.blocks[0].register_forward_pre_hook(lambda _, inputs: tokens.append(inputs[0].shape[1] - 1))
+    images = [breast_in_air(48, 32), breast_in_air(0, 0), breast_in_air(128, 96), breast_in_air(96, 64)]
+    images[-1][..., 16:80, :48] = 3  # A mass that saturates is as even as air.
+    alone = torch.cat([body(each) for each in images])
+    torch.testing.assert_close(body(torch.cat(images)), alone, atol=1e-5, rtol=1e-4)
+    body.train()(images[0])
+    assert tokens == [4 * 3, 48, 48, 7 * 5, 48, 48]

@@ -7,9 +7,7 @@ from tests.runs import ROOT
 
 
 def onnx_runner(path):
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(path)
+    session = pytest.importorskip("onnxruntime").InferenceSession(path)
     return lambda images: torch.from_numpy(session.run(None, {"image": images.numpy()})[0])
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,8 +13,6 @@ from monai_dbt.detectors.featureless.knowledge import CUES, NEGATIVES, Kind, Kno
 from monai_dbt.detectors.featureless.scan import Scan
 from monai_dbt.detectors.featureless.settings import FeaturelessSettings, StageTwo
 from monai_dbt.metrics.hit_rules import assign_marks
-
-_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)

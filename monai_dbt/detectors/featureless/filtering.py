@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
-from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -10,8 +9,6 @@ from threadpoolctl import ThreadpoolController
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.parallel import map_in_threads
 
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 _thread_pools = cache(ThreadpoolController)
 
 

@@ -18,6 +18,7 @@ from monai_dbt.core.files import fingerprint
 from monai_dbt.data.preparation import PreparedVolume
 from monai_dbt.detectors.runtimes.pytorch import TorchRuntime
 from monai_dbt.detectors.slicewise.plan import SlicePass, input_size
+from monai_dbt.networks.adapters import merged_view
 
 RUNTIMES = ("auto", "eager", "openvino", "compiled")
 WORTH_CONVERTING = 2**24  # pixels in all, or 32 slices of 1024 x 512
@@ -74,7 +75,7 @@ class ChosenRuntime:
         if self._converted is None and anew:
             network, self._kept = self.network, None
             try:
-                self._converted = openvino.convert(network)
+                self._converted = openvino.convert(merged_view(network))
             except Exception as error:  # Any backbone may be asked for, and OpenVINO does not know them all.
                 problem = f"OpenVINO cannot run this network: {' '.join(str(error).split())[:300]}"
                 if self._name == "openvino":

@@ -33,8 +33,8 @@ def convert(network: torch.nn.Module) -> openvino.Model:
         program = torch.export.export(with_winograd(network), example, dynamic_shapes=[{2: free, 3: free}])
     if any(sides.upper < 4096 for sides in program.range_constraints.values()):
         raise ValueError("its steps depend on the size of its input")
-    frontend = _frontends.load_by_framework("pytorch")
-    model = frontend.convert(frontend.load(TorchFXPythonDecoder.from_exported_program(program)))
+    frontend, graph = _frontends.load_by_framework("pytorch"), TorchFXPythonDecoder.from_exported_program(program)
+    model = frontend.convert(frontend.load(graph))
     model.reshape([1, 3, -1, -1])
     apply_moc_transformations(model, cf=False, smart_reshape=False)
     errors = abs(_compile(model, None)(probe.numpy())[0] - expected)[0]

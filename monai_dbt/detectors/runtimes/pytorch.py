@@ -3,15 +3,16 @@
 import logging
 import math
 from collections.abc import Sequence
+from itertools import batched
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from monai_dbt.core.errors import InputError
 from monai_dbt.data.preparation import PreparedVolume
 from monai_dbt.detectors.devices import reduced_precision
 from monai_dbt.detectors.slicewise.plan import SlicePass, best_candidates, input_size, network_input
+from monai_dbt.networks.adapters import merged_view
 
 _BYTES_PER_PIXEL = 1000  # A generous guess at the peak of ResNet-50 CU-Net in reduced precision.
 logger = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ class TorchRuntime:
 
     def __init__(self, network: torch.nn.Module, bfloat16: bool = False, compiled: bool = False):
         self.network, self._bfloat16 = network, bfloat16
-        self._forward = torch.compile(network, dynamic=True) if compiled else network
+        self._compiled = torch.compile(network, dynamic=True) if compiled else None
         self._most_pixels = 2**24  # Larger batches gain nothing.
 
     @property
@@ -35,12 +36,18 @@ class TorchRuntime:
     def run(self, volume: PreparedVolume, passes: Sequence[SlicePass], volumes_left: int = 0) -> np.ndarray:
         """``best_candidates`` of each pass. From ``volumes_left``, a runtime can judge whether converting pays."""
         self.network.eval()
+        forward = self._compiled or merged_view(self.network)
+        precision = reduced_precision(self.device, self._bfloat16)
         volume, pixels = volume.to(self.device), math.prod(input_size(volume))
         while True:
             batches = math.ceil(len(passes) / max(self._batch_pixels() // pixels, 1))
             size = math.ceil(len(passes) / batches)
             try:
-                best = [self._best(network_input(volume, passes[i : i + size])) for i in range(0, len(passes), size)]
+                best = []
+                for some in batched(passes, size):
+                    images = network_input(volume, some).contiguous(memory_format=torch.channels_last)
+                    with torch.inference_mode(), torch.autocast(self.device.type, precision, precision is not None):
+                        best.append(best_candidates(forward(images)))
                 return torch.cat(best).cpu().numpy()
             except torch.OutOfMemoryError:
                 if size == 1:
@@ -53,9 +60,3 @@ class TorchRuntime:
             return 0
         reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return int(min(self._most_pixels, (torch.cuda.mem_get_info(device)[0] + reusable) / _BYTES_PER_PIXEL))
-
-    def _best(self, images: Tensor) -> Tensor:
-        precision = reduced_precision(images.device, self._bfloat16)
-        images = images.contiguous(memory_format=torch.channels_last)
-        with torch.inference_mode(), torch.autocast(images.device.type, precision, enabled=precision is not None):
-            return best_candidates(self._forward(images))

@@ -3,6 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,6 @@ from monai_dbt.detectors.runtimes.choosing import ChosenRuntime
 from monai_dbt.detectors.runtimes.winograd import CHANNELS
 from monai_dbt.detectors.slicewise.detector import SlicewiseDetector
 from monai_dbt.detectors.store import models_folder, read_description, read_tensors
-from monai_dbt.networks.adapters import merge_adapters
 from monai_dbt.networks.spec import NetworkSpec
 from monai_dbt.transforms.candidates import Inference
 
@@ -132,7 +132,7 @@ def load_networks(
 
     Args:
         fast: give reduced decoding and a coarse pass in depth to a model that lacks them, and record that.
-        runtime: ``auto``, ``openvino``, ``compiled``, or ``eager``, which alone leaves adapters as they were trained.
+        runtime: ``auto``, ``eager``, ``openvino`` or ``compiled``; see ``ChosenRuntime``.
     """
     if not isinstance(fast, bool):
         raise InputError(f"fast is True or False, not {fast!r}.")
@@ -161,17 +161,11 @@ def load_networks(
 def _runtime(
     folder: Path, model: NetworkModel, description: Mapping[str, Any], device: torch.device, name: str
 ) -> ChosenRuntime:
-    def build() -> torch.nn.Module:
-        network = load_network(folder, model)
-        if name != "eager":
-            merge_adapters(network)
-        return network
-
     spec = model.network if model.network_def is None else None
     # Without Winograd's convolutions, which need width, OpenVINO gains too little.
     converts = spec and spec.modules.dense and not spec.skip_air and (spec.channels in CHANNELS or name == "openvino")
     identity = [description["sha256"], spec.model_dump()] if spec and converts else None
-    return ChosenRuntime(build, identity, device, name, model.inference.bfloat16)
+    return ChosenRuntime(partial(load_network, folder, model), identity, device, name, model.inference.bfloat16)
 
 
 def _steps(model: NetworkModel) -> list[Any]:

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any
 
 from monai.bundle import ConfigComponent, ConfigParser, ConfigWorkflow
 from monai.utils import ensure_tuple
@@ -25,7 +25,6 @@ from monai_dbt.core.files import content_key, fingerprint
 from monai_dbt.core.settings import Settings
 from monai_dbt.detectors.definitions import local_sources, targets
 
-_Owner = TypeVar("_Owner")
 _COMPUTING = ("core", "data", "detectors", "engines", "losses", "networks", "transforms")
 _imported_text: dict[str, str] = {}  # Of the user's modules, as an earlier run in this process had them.
 

@@ -4,6 +4,7 @@ import logging
 import math
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -23,6 +24,7 @@ from monai_dbt.engines.evaluator import VolumeEvaluator
 from monai_dbt.engines.handlers import ModelSelection
 from monai_dbt.engines.trainer import try_network
 from monai_dbt.engines.workflows.config import BundleConfig, as_path, running_config
+from monai_dbt.engines.workflows.forecast import measure_pace
 from monai_dbt.engines.workflows.recipes import Recipe
 from monai_dbt.engines.workflows.recording import record_model, try_transforms
 from monai_dbt.engines.workflows.run import TrainingRun, lineage
@@ -30,6 +32,7 @@ from monai_dbt.metrics.evaluation import Evaluation
 from monai_dbt.networks.factory import as_detection_network, build_network
 from monai_dbt.networks.spec import DINOV2_SMALL
 
+LONG_RUN = 200  # steps and cases together
 THRESHOLD_CASES = 16  # Without validation cases, the threshold comes from this many training cases with lesions.
 
 logger = logging.getLogger(__name__)
@@ -58,11 +61,14 @@ def train_network() -> Evaluation:
         config["validate#inferer"]
         job.settings = [job.settings, parent and parent.describe()["checksums"]]
         job.start(lambda: (config["train#cases"], config["validate#dataset"]))
+        _announce(config)
         config["cache"].fill(config["validate#dataset"])
         config["train#trainer"].run()
 
         selection = config["selection"]
         facts |= lineage(job.trained_on, parent and parent.describe())
+        if facts["trained_on"]["single_slices"] and not (parent and parent.preparation.context_mm is not None):
+            facts["preparation"] = recipe.preparation.model_dump() | {"context_mm": None}  # It has seen no neighbours.
         facts["seen"] = sorted(job.seen | (parent.seen if parent else set()))
         if not selection.kept["threshold"]:
             facts["threshold"] = _training_threshold(config)
@@ -238,6 +244,20 @@ def calibrate_model(*_: Any) -> None:
     Examples:
         >>> calibrate_model("model")
     """
+
+
+def _announce(config: BundleConfig) -> None:
+    """Say how long a long run will take. Its trial would be much of a short one."""
+    recipe, cases, validation = config["settings"], config["train#cases"], config["validate#dataset"]
+    steps = recipe.max_epochs * recipe.steps(int((~cases.lesions["ignore"]).sum()))
+    if steps + len(cases) + len(scored := config["job"].splits.scored) < LONG_RUN:
+        return
+    validated = len(validation) * -(-recipe.max_epochs // recipe.val_interval) or min(2 * THRESHOLD_CASES, len(cases))
+    with suppress(InputError, torch.OutOfMemoryError):  # The run itself then names the case or the remedy.
+        pace = measure_pace(
+            config["validate#inferer"], config["train#preprocessing"], recipe.batch_size, next(iter(cases))
+        )
+        logger.info(pace.forecast(len(config["cache"].missing([*cases, *validation])), steps, validated, len(scored)))
 
 
 def _seeded_network(config: BundleConfig, seed: int) -> nn.Module:

@@ -253,6 +253,8 @@ def test_a_model_knows_whether_it_has_seen_only_single_slices(train, tiny_run, t
     train(dataset_dir=folder, max_epochs=1)
     facts = [load_detector(run).describe()["trained_on"] for run in (tiny_run, tmp_path / "out")]
     assert [(each["simulated"], each["single_slices"]) for each in facts] == [(True, False), (False, True)]
+    stacked = [load_detector(each).preparation.context_mm for each in (tiny_run, tmp_path / "out")]
+    assert stacked == [4, None]  # A model that has seen no neighbouring slices is not fed them.
 
 
 @pytest.mark.parametrize(
