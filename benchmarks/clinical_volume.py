@@ -37,12 +37,12 @@ def breast_frames(count: int, rows: int, columns: int, seed: int = 0) -> np.ndar
     return frames
 
 
-def write_clinical_volume(path: Path, shape: tuple[int, int, int] = SHAPE, distinct: int = 7) -> Path:
+def write_clinical_volume(path: Path, shape: tuple[int, int, int] = SHAPE, distinct: int = 7, seed: int = 0) -> Path:
     """Write lossless JPEG 2000 with 10 bits in 16 and no spacing. It repeats ``distinct`` frames."""
     count, rows, columns = shape
     streams = [
         imagecodecs.jpeg2k_encode(frame, codecformat="j2k", reversible=True)
-        for frame in breast_frames(distinct, rows, columns)
+        for frame in breast_frames(distinct, rows, columns, seed)
     ]
     there_and_back = [*streams, *streams[-2:0:-1]]
     dataset = _item(

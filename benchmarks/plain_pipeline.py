@@ -1,6 +1,6 @@
 """The pipeline that one would write first: pydicom, then torchvision's FCOS in eager float32 on each slice.
 
-    python benchmarks/plain_pipeline.py FILE
+    python benchmarks/plain_pipeline.py FILE...
 
 Its network is untrained and marks nothing, so it spends no time on boxes.
 """
@@ -55,4 +55,6 @@ def merge(found: list[dict[str, torch.Tensor]]) -> list[list[tuple[torch.Tensor,
 
 
 if __name__ == "__main__":
-    print(len(merge(predict(build(), prepare(read(sys.argv[1]))))), "marks")
+    fcos = build()
+    for file in sys.argv[1:]:
+        print(len(merge(predict(fcos, prepare(read(file))))), "marks")

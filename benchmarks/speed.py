@@ -1,144 +1,136 @@
-"""Times each stage, and the whole way from file to marks, beside the plain pipeline.
+"""Times the whole way from file to marks beside the plain pipeline, and each interface and trick on its own.
 
-    python benchmarks/speed.py [plain] [clinical] [stages] [small] [training] [--model MODEL]
+    python benchmarks/speed.py [clinical] [runtimes] [small] [training]
 
-Without a part, all run: about nine minutes on two cores. MODEL has the ``paper`` recipe; by default it is untrained.
-``clinical`` prints ratios if ``plain`` is in the same run.
+Without a part, all run: about half an hour on two cores, most of it the plain pipeline's.
 """
 
 import argparse
+import itertools
 import os
-import shutil
 import tempfile
 import time
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import plain_pipeline
 import psutil
-import torch
 from clinical_volume import SHAPE, breast_frames, write_clinical_volume
 from ignite.engine import Events
 from monai.bundle import ConfigWorkflow
 from speed_inputs import python_process, timed, write_copies, write_untrained_model
 
 import monai_dbt
-from monai_dbt import data, engines, io, metrics
+from monai_dbt import engines, io, metrics
 from monai_dbt.core import Case
 from monai_dbt.detectors.slicewise.plan import plan_passes
+from monai_dbt.detectors.store import starter_folder
 from monai_dbt.engines.workflows.bundles import bundle_folder
+from monai_dbt.networks.backbones import BACKBONE_VARIABLE, pinned_weights
+from monai_dbt.networks.spec import DINOV2_SMALL
 
-PARTS = ("plain", "clinical", "stages", "small", "training")
+PARTS = ("clinical", "runtimes", "small", "training")
 FEW = (6, *SHAPE[1:])
 
 
 def show(name: str, seconds: float, gigabytes: float | None = None, plain: float | None = None) -> None:
     memory = f"{gigabytes:6.2f} GB" if gigabytes else " " * 9
-    ratio = f"  plain {plain:.2f} s: {plain / seconds:.1f} times as fast" if plain else ""
+    ratio = f"  {plain / seconds:.2f} times as fast" if plain else ""
     print(f"{name:<58}{seconds:8.2f} s{memory}{ratio}", flush=True)
 
 
 class Benchmark:
-    def __init__(self, folder: Path, model: Path | None):
-        self.folder, self.given_model, self.plain_seconds = folder, model, None
+    def __init__(self, folder: Path):
+        self.folder, self.turns = folder, itertools.count()
         os.environ["XDG_CACHE_HOME"] = str(folder / "cache")  # The first prediction pays for the conversion.
+        os.environ[BACKBONE_VARIABLE] = str(pinned_weights(DINOV2_SMALL))
 
     @cached_property
-    def volume(self) -> Path:
-        return write_clinical_volume(self.folder / "clinical.dcm")
+    def volumes(self) -> list[Path]:
+        return [write_clinical_volume(self.folder / f"clinical-{seed}.dcm", seed=seed) for seed in range(1, 5)]
 
     @cached_property
-    def few_slices(self) -> Path:
-        return write_clinical_volume(self.folder / "few.dcm", FEW, distinct=FEW[0])
+    def paper(self) -> Path:
+        return write_untrained_model(self.folder / "paper", "paper")
 
-    @cached_property
-    def model(self) -> Path:
-        if self.given_model:
-            shutil.copytree(self.given_model / "models", self.folder / "paper/models")
-        else:
-            write_untrained_model(self.folder / "paper", "paper")
-        validation = write_copies(self.folder / "validation", self.few_slices, 1, FEW)
-        engines.calibrate_model(self.folder / "paper", io.read_dataset(validation))
-        return self.folder / "paper"
+    def results(self) -> Path:
+        return self.folder / f"results-{next(self.turns)}"
 
-    def command(self, model: Path, *arguments: object) -> tuple[float, float]:
-        return python_process("-m", "monai_dbt", "predict", model, *arguments, "--out", self.folder / "results")
-
-    def plain(self) -> None:
-        self.plain_seconds, gigabytes = python_process(plain_pipeline.__file__, self.volume)
-        show(f"Plain pipeline, {SHAPE}", self.plain_seconds, gigabytes)
+    def command(self, model: object, *arguments: object) -> tuple[float, float]:
+        return python_process("-m", "monai_dbt", "predict", model, *arguments, "--out", self.results())
 
     def clinical(self) -> None:
-        for name in ("predict, with conversion", "predict --fast, with conversion", "predict --fast, again"):
-            options = ["--fast"] if "--fast" in name else []
-            show(name, *self.command(self.model, self.volume, *options), self.plain_seconds)
+        """Whole processes on JPEG 2000 files of clinical size."""
+        one = self.volumes[:1]
+        show(f"Plain pipeline, one volume of {SHAPE}", *(plain := python_process(plain_pipeline.__file__, *one)))
+        show("starter", *self.command("starter", *one), plain[0])
+        show("compact", *self.command(write_untrained_model(self.folder / "compact", "compact"), *one), plain[0])
+        show("paper, with the conversion", *self.command(self.paper, *one), plain[0])
+        show("paper, again", *self.command(self.paper, *one), plain[0])
+        show("paper --fast", *self.command(self.paper, *one, "--fast"), plain[0])
+        show("Plain pipeline, four volumes", *(plain := python_process(plain_pipeline.__file__, *self.volumes)))
+        show("starter", *self.command("starter", *self.volumes), plain[0])
 
-    def stages(self) -> None:
-        """In Python, on a few slices of clinical size."""
-        path, case = str(self.few_slices), Case("few", self.few_slices)
-        eager, converted = (monai_dbt.load_detector(self.model, "cpu", runtime=name) for name in ("eager", "openvino"))
-        pixels, plain = timed(lambda: plain_pipeline.read(path))
-        volume, ours = timed(lambda: io.read_case(case))
-        show(f"Reading {FEW}", ours, plain=plain)
-        slices, plain = timed(lambda: plain_pipeline.prepare(pixels))
-        prepared, ours = timed(lambda: eager.prepare(Case("few", volume)))
-        show("Preparing, ours with the breast mask", ours, plain=plain)
+    def runtimes(self) -> None:
+        """A slice through the network, with one trick more in each row."""
+        from monai_dbt.detectors.runtimes import openvino
 
-        fcos, passes = plain_pipeline.build(), plan_passes(FEW[0], 1, flips=False)
-        plain = timed(lambda: plain_pipeline.predict(fcos, slices))[1]
-        exact, ours = timed(lambda: eager.runtimes[0].run(prepared, passes))
-        show("Network, eager", ours, plain=plain)
-        rows, ours = timed(lambda: converted.runtimes[0].run(prepared, passes))
-        show("Network, OpenVINO, with its start", ours, plain=plain)
-        print(f"  largest differences from eager: score {abs(rows - exact)[..., 4].max():.1e}", end="")
-        print(f", each slice's best box {abs(rows - exact)[:, 0, :4].max():.1e} pixels")
+        def slice_seconds(run: Callable[[list], object], count: int) -> float:
+            return [timed(lambda: run(plan_passes(count, 1, flips=False)))[1] for _ in range(2)][1] / count
 
-        found = np.tile(exact, (SHAPE[0] // FEW[0], 1, 1))
-        tensors = [{"boxes": each[:, :4], "scores": each[:, 4]} for each in torch.from_numpy(found)]
-
-        def merge() -> None:
-            kept = np.vstack(
-                [np.insert(each[metrics.suppress(each[:, :4], each[:, 4])], 0, z, 1) for z, each in enumerate(found)]
+        case = Case("clinical", self.volumes[0])
+        volume = (paper := monai_dbt.load_detector(self.paper, "cpu", runtime="eager")).prepare(case)
+        show("paper: PyTorch", before := slice_seconds(partial(paper.runtimes[0].run, volume), 4))
+        for name, rewrite in (("OpenVINO", lambda network: network), ("with Winograd", openvino.with_winograd)):
+            with mock.patch.object(openvino, "with_winograd", rewrite):
+                model = openvino.convert(paper.networks[0])
+            show(
+                f"  {name}", seconds := slice_seconds(partial(openvino.run_converted, model, volume), 16), None, before
             )
-            metrics.merge_runs(kept[:, 1:5], kept[:, 5], kept[:, 0].astype(int), len(found))
+            before = seconds
 
-        show(
-            f"Merging {found[..., 0].size:,} boxes",
-            timed(merge)[1],
-            plain=timed(lambda: plain_pipeline.merge(tensors))[1],
-        )
+        volume = (starter := monai_dbt.load_detector("starter", "cpu")).prepare(case)
+        run, body = partial(starter.runtimes[0].run, volume), starter.networks[0].backbone.body
+        with mock.patch.object(body, "skip_air", False):
+            with mock.patch("monai_dbt.detectors.runtimes.pytorch.merged_view", lambda network: network):
+                show("starter: PyTorch", before := slice_seconds(run, 10))
+            show("  adapters merged", seconds := slice_seconds(run, 10), None, before)
+        show("  air skipped", slice_seconds(run, 10), None, seconds)
 
-        stack, box = slices[:3], torch.tensor([[100.0, 100, 180, 180]])
-        target = {"boxes": box, "labels": torch.zeros(1, dtype=torch.int64)}
-        plain = timed(lambda: sum(fcos.train()([stack], [target]).values()).backward())[1]
-        batch, network = data.collate_slices([{"image": stack, "boxes": box, "density": stack[:1]}]), eager.networks[0]
-        ours = timed(lambda: sum(network.train().loss(batch).values()).backward())[1]
-        show("Loss and gradients of one slice", ours, plain=plain)
-
-    def small(self, many: int = 8) -> None:
-        """The ``compact`` recipe on simulated volumes, through each of the three ways in."""
+    def small(self, many: int = 4) -> None:
+        """The starter on simulated volumes through each of the three ways in, and the commands that follow it."""
         plain = python_process("-c", "import pydicom, torchvision")[0]
         show("Start: monai-dbt --help", *python_process("-m", "monai_dbt", "--help"), plain)
-        cohort, model = self.folder / "cohort", write_untrained_model(self.folder / "compact", "compact")
-        dataset, seconds = timed(lambda: data.simulate_cohort(cohort, many))
-        show(f"Simulating {many} volumes", seconds)
-        first = next(iter(dataset))
-        show("One small volume, command", *self.command(model, first.image))
-        show("One small volume, Python", timed(lambda: monai_dbt.load_detector(model).predict(first))[1])
-        show(f"{many} small volumes, command", *self.command(model, cohort))
-        bundle = ["-m", "monai.bundle", "run", "inference", "--config_file"]
-        bundle += [bundle_folder("cunet") / "configs/inference.json", "--output_dir", model, "--dataset_dir", cohort]
+        cohort = self.folder / "cohort"
+        show(f"simulate, {many} volumes", *python_process("-m", "monai_dbt", "simulate", cohort, "--cases", many))
+        first = next(iter(dataset := io.read_dataset(cohort)))
+        show("One small volume, command", *self.command("starter", first.image))
+        show("One small volume, command with --report", *self.command("starter", first.image, "--report"))
+        show("One small volume, Python", timed(lambda: monai_dbt.load_detector("starter").predict(first))[1])
+        show(f"{many} small volumes, command", *self.command("starter", cohort))
+        bundle = [
+            "-m",
+            "monai.bundle",
+            "run",
+            "inference",
+            "--config_file",
+            starter_folder() / "configs/inference.json",
+        ]
+        bundle += ["--output_dir", self.results(), "--dataset_dir", cohort]
         show(f"{many} small volumes, bundle", *python_process(*bundle))
-        out = self.folder / "from-python"
-        results, seconds = timed(lambda: engines.predict_cases(monai_dbt.load_detector(model), list(dataset), out))
+        out = self.results()
+        results, seconds = timed(lambda: engines.predict_cases(monai_dbt.load_detector("starter"), list(dataset), out))
         show(f"{many} small volumes, Python", seconds)
-        for turn in ("with conversion", "again"):
-            show(
-                f"{many} small volumes, command, OpenVINO {turn}", *self.command(model, cohort, "--runtime", "openvino")
-            )
         show("Evaluation with intervals, Python", timed(lambda: metrics.evaluate(dataset, results).estimates())[1])
-        show("Evaluation with its report, command", *python_process("-m", "monai_dbt", "evaluate", cohort, out))
+        for words in (
+            ["check", cohort, "--out", self.folder / "boxes.png"],
+            ["evaluate", cohort, out],
+            ["explain", "starter", cohort, "--case", first.id, "--results", out, "--out", self.folder / "mark.png"],
+        ):
+            show(words[0], *python_process("-m", "monai_dbt", *words))
 
     def training(self) -> None:
         """The bundle's own loader on volumes of clinical width and height."""
@@ -182,12 +174,11 @@ class Benchmark:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
-    parser.add_argument("--model", type=Path)
     args = parser.parse_args()
     if stray := set(args.parts) - set(PARTS):
         parser.error(f"unknown parts: {', '.join(stray)}")
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     with tempfile.TemporaryDirectory() as scratch:
-        benchmark = Benchmark(Path(scratch), args.model)
+        benchmark = Benchmark(Path(scratch))
         for part in args.parts or PARTS:
             getattr(benchmark, part)()

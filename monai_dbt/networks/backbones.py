@@ -147,7 +147,10 @@ def _create(name: str, weights: str, **options: Any) -> Any:
     if weights == "imagenet" and name in PINNED:
         from safetensors.torch import load_file  # timm would choose the format by the file's name.
 
-        overlay = {"state_dict": load_file(pinned_weights(name))}
+        with torch.device("meta"):  # Random weights, which would be replaced at once, take a second to draw.
+            model = timm.create_model(name, **options)
+        model.load_state_dict(load_file(pinned_weights(name)), assign=True)
+        return model
     try:
         with torch.device("cpu"):
             return timm.create_model(name, weights != "random", pretrained_cfg_overlay=overlay, **options)

@@ -26,7 +26,6 @@ class Inference(Settings):
     step_mm: float = Field(0.0, ge=0, le=10)  #: between the slices that the network sees; 0 takes every one
     #: the widest step of a first pass, after which the skipped slices are seen only at the best marks; 0 skips none
     coarse_mm: float = Field(0.0, ge=0, le=10)
-    refined_marks: int = Field(4, ge=0, le=50)  #: how many those are
     peak_share: float = Field(0.6, gt=0, lt=1)  #: see ``fuse_in_depth``
     separate_peaks: bool = True  #: two masses above one another get a mark each; the paper merges them
     min_score: float = Field(0.05, gt=0, lt=1)

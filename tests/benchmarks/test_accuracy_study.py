@@ -18,7 +18,7 @@ def study():
 
 
 def recipe_of(study, row):
-    changes = study["overrides"](row, 10)
+    changes = study["overrides"](row, 1500, 4)
     return make_recipe(changes.pop("recipe"), **{name.removeprefix("settings#"): v for name, v in changes.items()})
 
 

@@ -14,6 +14,7 @@ from monai_dbt.transforms.canvas import pad_canvas
 
 FLIPS: tuple[tuple[int, ...], ...] = ((), (0,), (0, 1), (1,))
 CANDIDATES = 300  # The most that one pass hands on.
+REFINED_MARKS = 4  # Around this many of a coarse pass's best marks, the skipped slices are seen after all.
 THIN = 8  # With fewer slices to see, each is seen in every flip, and none is skipped.
 
 
@@ -40,7 +41,7 @@ def scan_volume(
     rows = run(passes)
     if unseen := [each for each in planned if each not in passes]:
         marks = merge_candidates(*filled(), inference, tuple(volume.image.shape), volume.spacing[0], np.eye(3))
-        if closer := passes_near(marks["slice"][: inference.refined_marks], unseen):
+        if closer := passes_near(marks["slice"][:REFINED_MARKS], unseen):
             rows, passes = np.concatenate([rows, run(closer)], axis=1), passes + closer
     return filled()
 

@@ -55,7 +55,7 @@ def measure_pace(detector: SlicewiseDetector, transform: SampleTransform, batch_
     decoding = (time.perf_counter() - start) / tried
 
     planned, coarse = plan.first_passes(volume, detector.inference)
-    passes, some = min(len(coarse) + 2 * detector.inference.refined_marks, len(planned)), planned[:_TRIED]
+    passes, some = min(len(coarse) + 2 * plan.REFINED_MARKS, len(planned)), planned[:_TRIED]
     network = passes * _seconds(lambda: detector.runtimes[0].run(volume, some)) / len(some)
     decoded = min(passes * (3 if volume.gap else 1), count)
     return Pace(

@@ -69,6 +69,7 @@ class Recipe(Settings):
 
 
 _IMPROVED = {
+    "reduced": True,
     "group_norm": False,
     "top_down": True,
     "centre_radius": 1.5,
@@ -96,7 +97,7 @@ _STARTER = (
     | {"crop": 224, "degrees": 180.0, "batch_size": 4, "clip_norm": 1.0, "patience": None}
 )
 RECIPES: dict[str, dict[str, Any]] = {
-    "paper": {"separate_peaks": False, "density_on_maps": True, "density_per_positive": True},
+    "paper": {"separate_peaks": False, "density_on_maps": True, "density_per_positive": True, "reduced": True},
     "default": _STARTER
     | {"from_starter": True, "learning_rate": 5e-4, "backbone_rate": 0.6, "warmup_steps": 40}
     | {"max_epochs": 20, "val_interval": 20},
@@ -106,6 +107,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     | {"learning_rate": 7e-4, "backbone_rate": 0.2, "warmup_steps": 60}
     | {"epoch_length": 150, "max_epochs": 10, "val_interval": 10, "patience": None},
     "starter": _STARTER
+    | {"skip_air": True, "coarse_mm": 4.5}
     | {"negatives": 0.6, "learning_rate": 8e-4, "backbone_rate": 0.6, "warmup_steps": 100}
     | {"epoch_length": 100, "max_epochs": 18, "val_interval": 18},
 }
