@@ -25,7 +25,7 @@ from monai_dbt.transforms.breast import Tissue
 logger = logging.getLogger(__name__)
 
 
-def image_key(case: Case) -> str | None:
+def content_of(case: Case) -> str | None:
     """A key of the bytes in a case's image files, wherever they lie; None for a volume in memory."""
     files = open_case(case).files
     return content_key(files)[:16] if files else None

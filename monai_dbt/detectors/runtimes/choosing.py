@@ -73,9 +73,9 @@ class ChosenRuntime:
         with suppress(OSError, ValueError):
             self._converted = openvino.read_converted(kept)
         if self._converted is None and anew:
-            network, self._kept = self.network, None
+            self._kept = None  # One attempt is enough.
             try:
-                self._converted = openvino.convert(merged_view(network))
+                self._converted = openvino.convert(merged_view(self.network))
             except Exception as error:  # Any backbone may be asked for, and OpenVINO does not know them all.
                 problem = f"OpenVINO cannot run this network: {' '.join(str(error).split())[:300]}"
                 if self._name == "openvino":

@@ -14,12 +14,11 @@ from monai_dbt.detectors.devices import reduced_precision
 from monai_dbt.detectors.slicewise.plan import SlicePass, best_candidates, input_size, network_input
 from monai_dbt.networks.adapters import merged_view
 
-_BYTES_PER_PIXEL = 1000  # A generous guess at the peak of ResNet-50 CU-Net in reduced precision.
 logger = logging.getLogger(__name__)
 
 
 class TorchRuntime:
-    """Runs on the network's own device: a CPU takes one slice at a time, and CUDA as many as fit its free memory.
+    """Runs on the network's own device: a CPU takes single slices, and CUDA batches, which halve if memory runs out.
 
     CUDA always computes in reduced precision. With ``bfloat16``, so does a CPU that can.
     """
@@ -27,7 +26,7 @@ class TorchRuntime:
     def __init__(self, network: torch.nn.Module, bfloat16: bool = False, compiled: bool = False):
         self.network, self._bfloat16 = network, bfloat16
         self._compiled = torch.compile(network, dynamic=True) if compiled else None
-        self._most_pixels = 2**24  # Larger batches gain nothing.
+        self.batch_pixels = 2**24 if self.device.type == "cuda" else 0  # Larger batches gain nothing.
 
     @property
     def device(self) -> torch.device:
@@ -40,10 +39,8 @@ class TorchRuntime:
         precision = reduced_precision(self.device, self._bfloat16)
         volume, pixels = volume.to(self.device), math.prod(input_size(volume))
         while True:
-            batches = math.ceil(len(passes) / max(self._batch_pixels() // pixels, 1))
-            size = math.ceil(len(passes) / batches)
+            size, best = min(max(self.batch_pixels // pixels, 1), len(passes)), []
             try:
-                best = []
                 for some in batched(passes, size):
                     images = network_input(volume, some).contiguous(memory_format=torch.channels_last)
                     with torch.inference_mode(), torch.autocast(self.device.type, precision, precision is not None):
@@ -52,11 +49,5 @@ class TorchRuntime:
             except torch.OutOfMemoryError:
                 if size == 1:
                     raise InputError(f"One slice does not fit on {self.device}. Free it, or use the CPU.") from None
-            self._most_pixels = size // 2 * pixels
+            self.batch_pixels = size // 2 * pixels
             logger.info(f"{self.device} ran out of memory; going on in batches of {size // 2}.")
-
-    def _batch_pixels(self) -> int:
-        if (device := self.device).type == "cpu":
-            return 0
-        reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return int(min(self._most_pixels, (torch.cuda.mem_get_info(device)[0] + reusable) / _BYTES_PER_PIXEL))

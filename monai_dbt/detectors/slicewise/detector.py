@@ -14,7 +14,7 @@ from monai_dbt.core.dataset import Case
 from monai_dbt.core.errors import InputError
 from monai_dbt.core.parallel import thread_budget
 from monai_dbt.core.results import Detection, Explanation
-from monai_dbt.data.cache import VolumeCache, image_key
+from monai_dbt.data.cache import VolumeCache, content_of
 from monai_dbt.data.preparation import Preparation, PreparedVolume, SampleTransform, prepare_volume
 from monai_dbt.detectors.base import Detector
 from monai_dbt.detectors.pairing import nipple_on_canvas
@@ -40,7 +40,7 @@ class SlicewiseDetector(Detector):
         about: what ``describe`` returns.
         fast: decode at reduced size and make a coarse pass in depth, also if the two settings do not ask for it.
         transform: what is done to each stack, as a dictionary transform. None stands for ``NormaliseBreastd``.
-        seen: the ``image_key`` of each image that the networks were trained on.
+        seen: the ``content_of`` of each image that the networks were trained on.
 
     Examples:
         >>> from monai_dbt import data, networks
@@ -83,7 +83,7 @@ class SlicewiseDetector(Detector):
         return dict(self.about)
 
     def has_seen(self, case: Case) -> bool:
-        return bool(self.seen) and image_key(case) in self.seen
+        return bool(self.seen) and content_of(case) in self.seen
 
     def prepare(self, case: Case) -> PreparedVolume:
         """The case as the networks see it."""

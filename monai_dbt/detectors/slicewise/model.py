@@ -169,10 +169,10 @@ def _runtime(
 
 
 def _steps(model: NetworkModel) -> list[Any]:
-    """What the members of an ensemble must share. Where format versions differ, the first model's ways hold."""
+    """What the members of an ensemble must share. In shortcuts and format versions, the first one's ways hold."""
     return [
         model.preprocessing,
-        *(getattr(model, name).model_dump(exclude=set(own)) for name, own in _VERSION_1.items()),
+        *(getattr(model, name).model_dump(exclude={*own, "reduced", "coarse_mm"}) for name, own in _VERSION_1.items()),
     ]
 
 

@@ -127,7 +127,7 @@ def make_recipe(name: str | None = None, demonstration: bool = False, parent: An
     """
     inherited = dict(getattr(parent and parent.networks[0], "spec", {}))
     if parent and not name:
-        inherited |= parent.preparation.model_dump(exclude={"robust"})
+        inherited |= parent.preparation.model_dump(exclude={"robust", "reduced"})
     name = name or ("compact" if demonstration else "default")
     if name not in RECIPES:
         raise unknown_name("recipe", name, RECIPES)

@@ -16,7 +16,7 @@ from monai_dbt.core.files import PathLike, content_key, fingerprint, lock_folder
 from monai_dbt.core.parallel import map_in_threads
 from monai_dbt.core.results import inherited_limits, limit_flags, training_limits
 from monai_dbt.core.splits import Splits, make_splits
-from monai_dbt.data.cache import image_key
+from monai_dbt.data.cache import content_of
 from monai_dbt.detectors.loading import load_detector
 from monai_dbt.engines.distributed import gather, on_first
 from monai_dbt.engines.workflows.config import BundleConfig, as_path
@@ -152,7 +152,7 @@ class TrainingRun:
             self._require_sound(table.set_index("case")["split"])
         self._held.enter_context(lock_folder(self.output_dir))
         cases = [case for part in (used() if used else (self.splits.train, self.splits.val)) for case in part]
-        keys = dict(zip([case.id for case in cases], map_in_threads(image_key, cases, "Checksums"), strict=True))
+        keys = dict(zip([case.id for case in cases], map_in_threads(content_of, cases, "Checksums"), strict=True))
         views = [case.projections and content_key(case.projections) for case in cases if projections]
         dataset = self.dataset
         tables = dataset.cases.drop(columns=["image", "projections"], errors="ignore"), dataset.lesions

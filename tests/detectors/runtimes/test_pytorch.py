@@ -38,10 +38,10 @@ def with_room_for(network, slices):
     return sizes
 
 
-def test_batches_shrink_until_they_fit_and_stay_small(network, volume, monkeypatch):
+def test_batches_shrink_until_they_fit_and_stay_small(network, volume):
     expected = TorchRuntime(network).run(volume, PASSES)
-    monkeypatch.setattr(TorchRuntime, "_batch_pixels", lambda runtime: runtime._most_pixels)
     sizes, runtime = with_room_for(network, 6), TorchRuntime(network)
+    runtime.batch_pixels = 2**24
     for _ in range(2):
         np.testing.assert_allclose(runtime.run(volume, PASSES)[..., 4], expected[..., 4], atol=1e-6)
     assert sizes == [20, 10] + [5] * 8
@@ -51,15 +51,6 @@ def test_a_device_too_small_for_one_slice_is_named(network, volume):
     with_room_for(network, 0)
     with pytest.raises(InputError, match="One slice does not fit"):
         TorchRuntime(network).run(volume, PASSES)
-
-
-def test_cuda_batches_follow_the_free_memory(network, monkeypatch):
-    monkeypatch.setattr(TorchRuntime, "device", torch.device("cuda", 0))
-    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 3e9)
-    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: 2e9)
-    for free, slices in ((1e9, 3), (7e9, 15), (80e9, 32)):
-        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _, free=free: (free, 80e9))
-        assert TorchRuntime(network)._batch_pixels() // (1024 * 512) == slices
 
 
 def test_reduced_precision_keeps_float32_boxes(network, volume, monkeypatch):
