@@ -14,6 +14,7 @@ TINY = {
     "epoch_length": 3,
     "batch_size": 2,
     **{f"settings#{name}": value for name, value in SMALL_NETWORK.items()},
+    "settings#bfloat16": False,
     "settings#crop": 64,
     "settings#pixel_mm": 1.0,
     "settings#val_interval": 1,

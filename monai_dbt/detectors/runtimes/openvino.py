@@ -57,8 +57,8 @@ def read_converted(path: Path) -> openvino.Model | None:
 
 
 def run_converted(model: openvino.Model, volume: PreparedVolume, passes: Sequence[SlicePass]) -> np.ndarray:
-    """``best_candidates`` of each pass, several at once. For many passes it pays to compile for their size."""
-    queue = openvino.AsyncInferQueue(_compile(model, input_size(volume) if len(passes) >= 16 else None))
+    """``best_candidates`` of each pass, several at once. For a whole volume it pays to compile for its size."""
+    queue = openvino.AsyncInferQueue(_compile(model, input_size(volume) if len(volume.image) >= 16 else None))
     found: dict[int, torch.Tensor] = {}
     queue.set_callback(lambda done, i: found.update({i: torch.from_numpy(done.get_output_tensor().data.copy())}))
     for number, each in enumerate(passes):

@@ -1,6 +1,7 @@
 """The coarse pass and reading ahead, with a network that marks bright pixels."""
 
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,9 +10,10 @@ import torch
 
 from monai_dbt.core import Case, Volume, Window
 from monai_dbt.data import Preparation
-from monai_dbt.detectors import Inference, SlicewiseDetector
+from monai_dbt.detectors import Inference, SlicewiseDetector, SlicewiseInferer
 from monai_dbt.detectors.slicewise.plan import coarse_passes, plan_passes
 from monai_dbt.engines import predict_cases
+from monai_dbt.transforms import ApplyWindowd, FitToCanvasd, MergeInDepthd
 
 
 class Brightest(torch.nn.Conv2d):
@@ -87,3 +89,17 @@ def test_the_next_case_is_read_meanwhile_and_keeps_its_own_failure(tmp_path, mon
     assert results.cases["status"].tolist() == ["ok", "failed", "ok", "ok"]
     assert dict(zip(results.marks["case"], results.marks["slice"], strict=True)) == {"a": 3, "b": 9, "c": 21}
     assert threads["a"] is threading.current_thread() is not threads["c"]
+
+
+@pytest.mark.parametrize(("slice_mm", "passes"), [(1.0, 15 + 2), (0.5, 7 + 2), (0.7, 10 + 2)])
+def test_a_models_own_coarse_pass_is_that_of_monais_inferer_too(slice_mm, passes):
+    brightness = {z: 0.3 + 0.6 * np.exp(-(((z - 33) * slice_mm / 4) ** 2)) for z in range(60)}
+    volume = replace(spot("mass", brightness, 60).image, spacing=(slice_mm, 1.0, 1.0))
+    own = detector(False, merge="fusion", step_mm=2, coarse_mm=4.5, min_score=0.1)
+    marks = own.predict(volume)
+    assert own.networks[0].seen == passes and marks["slice"].tolist() == [33]
+
+    data = FitToCanvasd(size=(64, 64))(ApplyWindowd()({"image": volume}))
+    data["pred"] = SlicewiseInferer(own.inference)(data["image"][None], Brightest())[0]
+    stepwise = MergeInDepthd(inference=own.inference)(data)["pred"]
+    pd.testing.assert_frame_equal(stepwise, marks.drop(columns="case"), atol=2e-3, check_dtype=False)
