@@ -97,24 +97,21 @@ _STARTER = (
     | {"size": (896, 736), "pixel_mm": 0.35, "context_mm": None, "step_mm": 2.0}
     | {"crop": 224, "degrees": 180.0, "batch_size": 4, "clip_norm": 1.0, "patience": None}
 )
-_COMPACT = (
-    _IMPROVED
+_FROM_STARTER = _STARTER | {"from_starter": True, "learning_rate": 5e-4, "backbone_rate": 0.6, "warmup_steps": 40}
+_SHORTCUTS = {"skip_air": True, "coarse_mm": 4.5}
+RECIPES: dict[str, dict[str, Any]] = {
+    "paper": {"separate_peaks": False, "density_on_maps": True, "density_per_positive": True, "reduced": True},
+    "default": _FROM_STARTER | {"max_epochs": 20, "val_interval": 20},
+    "compact": _IMPROVED
     | {"backbone": "convnext_atto.d2_in1k", "channels": 64, "tower_depth": 2}
     | {"size": (768, 640), "pixel_mm": 0.4, "crop": 192, "batch_size": 4, "step_mm": 2.0}
     | {"learning_rate": 7e-4, "backbone_rate": 0.2, "warmup_steps": 60}
-    | {"epoch_length": 150, "max_epochs": 10, "val_interval": 10, "patience": None}
-)
-RECIPES: dict[str, dict[str, Any]] = {
-    "paper": {"separate_peaks": False, "density_on_maps": True, "density_per_positive": True, "reduced": True},
-    "default": _STARTER
-    | {"from_starter": True, "learning_rate": 5e-4, "backbone_rate": 0.6, "warmup_steps": 40}
-    | {"max_epochs": 20, "val_interval": 20},
-    "compact": _COMPACT,
-    "demonstration": _COMPACT
-    | {"pixel_mm": 0.6, "crop": 96, "batch_size": 8, "coarse_mm": 4.5, "learning_rate": 1.2e-3, "backbone_rate": 0.3}
-    | {"epoch_length": 100, "max_epochs": 5, "val_interval": 5},
+    | {"epoch_length": 150, "max_epochs": 10, "val_interval": 10, "patience": None},
+    "demonstration": _FROM_STARTER
+    | _SHORTCUTS
+    | {"pixel_mm": 0.5, "crop": 160, "learning_rate": 2e-4, "epoch_length": 20, "max_epochs": 3, "val_interval": 3},
     "starter": _STARTER
-    | {"skip_air": True, "coarse_mm": 4.5}
+    | _SHORTCUTS
     | {"negatives": 0.6, "learning_rate": 8e-4, "backbone_rate": 0.6, "warmup_steps": 100}
     | {"epoch_length": 100, "max_epochs": 18, "val_interval": 18},
 }
