@@ -97,21 +97,18 @@ _STARTER = (
     | {"size": (896, 736), "pixel_mm": 0.35, "context_mm": None, "step_mm": 2.0}
     | {"crop": 224, "degrees": 180.0, "batch_size": 4, "clip_norm": 1.0, "patience": None}
 )
-_FROM_STARTER = _STARTER | {"from_starter": True, "learning_rate": 5e-4, "backbone_rate": 0.6, "warmup_steps": 40}
-_SHORTCUTS = {"skip_air": True, "coarse_mm": 4.5}
 RECIPES: dict[str, dict[str, Any]] = {
     "paper": {"separate_peaks": False, "density_on_maps": True, "density_per_positive": True, "reduced": True},
-    "default": _FROM_STARTER | {"max_epochs": 20, "val_interval": 20},
+    "default": _STARTER
+    | {"from_starter": True, "learning_rate": 5e-4, "backbone_rate": 0.6, "warmup_steps": 40}
+    | {"max_epochs": 20, "val_interval": 20},
     "compact": _IMPROVED
     | {"backbone": "convnext_atto.d2_in1k", "channels": 64, "tower_depth": 2}
     | {"size": (768, 640), "pixel_mm": 0.4, "crop": 192, "batch_size": 4, "step_mm": 2.0}
     | {"learning_rate": 7e-4, "backbone_rate": 0.2, "warmup_steps": 60}
     | {"epoch_length": 150, "max_epochs": 10, "val_interval": 10, "patience": None},
-    "demonstration": _FROM_STARTER
-    | _SHORTCUTS
-    | {"pixel_mm": 0.5, "crop": 160, "learning_rate": 2e-4, "epoch_length": 20, "max_epochs": 3, "val_interval": 3},
     "starter": _STARTER
-    | _SHORTCUTS
+    | {"skip_air": True, "coarse_mm": 4.5}
     | {"negatives": 0.6, "learning_rate": 8e-4, "backbone_rate": 0.6, "warmup_steps": 100}
     | {"epoch_length": 100, "max_epochs": 18, "val_interval": 18},
 }
@@ -122,7 +119,7 @@ def make_recipe(name: str | None = None, demonstration: bool = False, parent: An
     """A recipe with any of its values, or those of its three parts, changed.
 
     A change to None leaves the recipe's value; the text ``"none"`` sets it to None. Without a name the recipe is
-    ``default``, or that of the ``demonstration``. The network of ``parent``, a detector that training starts
+    ``default``, or ``compact`` for a ``demonstration``. The network of ``parent``, a detector that training starts
     from, takes the place of the recipe's. Without a name, so does the way in which it prepares volumes.
 
     Examples:
@@ -132,7 +129,7 @@ def make_recipe(name: str | None = None, demonstration: bool = False, parent: An
     inherited = dict(getattr(parent and parent.networks[0], "spec", {}))
     if parent and not name:
         inherited |= parent.preparation.model_dump(exclude={"robust", "reduced"})
-    name = name or ("demonstration" if demonstration else "default")
+    name = name or ("compact" if demonstration else "default")
     if name not in RECIPES:
         raise unknown_name("recipe", name, RECIPES)
     values = RECIPES[name] | inherited | {k: None if v == "none" else v for k, v in changes.items() if v is not None}
