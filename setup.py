@@ -5,7 +5,7 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 FEATURES = {
-    "download": ["idc-index>=0.13"],
+    "download": ["idc-index-data>=25.0.5", "pyarrow>=17"],
     "node": ["pynetdicom>=3.0"],
     "onnx": ["onnx", "onnxscript"],
     # It has no wheels for Intel Macs and older ARM Linux, where networks stay in PyTorch.

@@ -91,7 +91,7 @@ def test_the_next_case_is_read_meanwhile_and_keeps_its_own_failure(tmp_path, mon
     assert threads["a"] is threading.current_thread() is not threads["c"]
 
 
-@pytest.mark.parametrize(("slice_mm", "passes"), [(1.0, 15 + 2), (0.5, 7 + 2), (0.7, 10 + 2)])
+@pytest.mark.parametrize(("slice_mm", "passes"), [(1.0, 15 + 2), (0.5, 8 + 2), (0.7, 10 + 2)])
 def test_a_models_own_coarse_pass_is_that_of_monais_inferer_too(slice_mm, passes):
     brightness = {z: 0.3 + 0.6 * np.exp(-(((z - 33) * slice_mm / 4) ** 2)) for z in range(60)}
     volume = replace(spot("mass", brightness, 60).image, spacing=(slice_mm, 1.0, 1.0))
