@@ -199,7 +199,8 @@ def _peak(profile: np.ndarray, share: float) -> tuple[int, int, int]:
     top, excess = profile.argmax(), profile - share * profile.max()
     low = np.flatnonzero(excess < 0)
     first, last = low[low < top].max(initial=-1) + 1, low[low > top].min(initial=len(profile)) - 1
-    return first, last, round(np.average(np.arange(first, last + 1), weights=excess[first : last + 1] + 1e-12))
+    centre = np.average(np.arange(first, last + 1), weights=excess[first : last + 1] + 1e-12)
+    return int(first), int(last), round(centre)
 
 
 def _table(marks: list[_Mark]) -> pd.DataFrame:

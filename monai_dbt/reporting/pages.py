@@ -50,7 +50,7 @@ def evaluation_report(
     stops = {f"{rate:g} FP": evaluation.threshold(rate) for rate in evaluation.fps}
     own, middle = _model_threshold(results, views), evaluation.fps[(len(evaluation.fps) - 1) // 2]
     opening = evaluation.threshold(middle) if own is None else own
-    charted = (curve.thresholds() >= curve.threshold(evaluation.band_fps[-1])).sum()
+    charted = int((curve.thresholds() >= curve.threshold(evaluation.band_fps[-1])).sum())
     thresholds = _slider_steps(curve.thresholds(), charted, [opening, *stops.values()])
     found, false = curve.counts(thresholds)
     findings = [*gallery.lesion_findings(evaluation, opening, pictures), *gallery.false_findings(evaluation, pictures)]

@@ -50,7 +50,7 @@ class WinogradConv2d(nn.Module):
 
 def with_winograd(network: nn.Module) -> nn.Module:
     """A copy in which every plain convolution that gains by it is replaced."""
-    network = copy.deepcopy(network).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    network = copy.deepcopy(network).to(memory_format=torch.contiguous_format)
     for name, layer in list(network.named_modules()):
         if type(layer) is nn.Conv2d and layer.in_channels in CHANNELS and layer.out_channels in CHANNELS:
             form = (layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.groups, layer.padding_mode)
