@@ -102,4 +102,4 @@ def test_a_models_own_coarse_pass_is_that_of_monais_inferer_too(slice_mm, passes
     data = FitToCanvasd(size=(64, 64))(ApplyWindowd()({"image": volume}))
     data["pred"] = SlicewiseInferer(own.inference)(data["image"][None], Brightest())[0]
     stepwise = MergeInDepthd(inference=own.inference)(data)["pred"]
-    pd.testing.assert_frame_equal(stepwise, marks.drop(columns="case"), atol=2e-3, check_dtype=False)
+    pd.testing.assert_frame_equal(stepwise, marks.drop(columns="case"), atol=0.01, check_dtype=False)  # float16
