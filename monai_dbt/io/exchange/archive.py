@@ -1,7 +1,7 @@
 """Finds series in the index of the Imaging Data Commons, and fetches them from its public S3 buckets.
 
 The index comes with the ``idc-index-data`` package, so planning needs no connection. The transfer is unsigned HTTP:
-unlike that package's own, it resumes within a file and compares each file with the server's checksum.
+unlike that of ``idc-index``, it resumes within a file and compares each file with the server's checksum.
 """
 
 import hashlib
