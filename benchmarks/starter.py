@@ -23,7 +23,7 @@ from monai_dbt.metrics.evaluation import SLICE_FPS, VOLUME_FPS
 from monai_dbt.reporting.tables import evaluation_text
 
 FILM_FPS = 0.5  # Simulated tissue gives too few false marks to set a threshold for real tissue.
-UNSEEN = {"cases": 40, "seed": 101, "settings": replace(COHORT_PRESETS["default"], split_shares=(0, 0, 1))}
+UNSEEN = {"cases": 60, "seed": 102, "settings": replace(COHORT_PRESETS["default"], split_shares=(0, 0, 1))}
 
 
 def store(dataset: Dataset, run: Path, out: Path) -> None:

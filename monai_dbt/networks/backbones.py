@@ -44,7 +44,7 @@ class Backbone(nn.Module):
             transformer, do not train the first third of the blocks.
         freeze_norm: keep the statistics of batch normalisation as they are.
         adapter_rank: freeze the rest as well, and train low-rank adapters of this rank in it.
-        skip_air: in evaluation mode, a transformer of the ViT family leaves out the tokens that lie far out in the air.
+        skip_air: in evaluation mode, a transformer of the ViT family computes only a sample of the air's tokens.
 
     Examples:
         >>> backbone = Backbone("test_vit", weights="random", adapter_rank=4)

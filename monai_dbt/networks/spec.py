@@ -72,7 +72,7 @@ class NetworkSpec(Settings):
     freeze_stem: bool = True
     freeze_norm: bool = True
     adapter_rank: int | None = Field(None, ge=1, le=256)  #: freeze the backbone, and train low-rank adapters in it
-    skip_air: bool = False  #: a plain transformer predicts without the tokens that lie far out in the air
+    skip_air: bool = False  #: a plain transformer predicts from the breast's tokens and a sample of the air's
 
     @property
     def modules(self) -> Architecture:

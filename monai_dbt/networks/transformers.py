@@ -11,6 +11,7 @@ from monai_dbt.networks.spec import STRIDES
 
 PATCH = STRIDES[1]  # The pixels of the canvas that become one token, whatever the transformer's own patch size.
 WIDTH = 128  # The channels of the simple pyramid.
+AIR_STEP = 7  # One token of air in so many is computed.
 _EVEN = 0.05  # The most by which the pixels of a token of air differ, in deviations of the tissue.
 _FEW_TOKENS = 400  # For so few, a CPU trains faster without fused attention than with it.
 
@@ -26,8 +27,8 @@ class PlainTransformer(nn.Module):
     The map joins the normalised tokens at a half, at three quarters and at the end of the depth. The image is resized
     so that 16 pixels fill one patch, so a patch of 14 needs nothing from the rest of the network.
 
-    With ``skip_air``, a plain ViT in evaluation mode attends only to the breast and to one ring of air around it. The
-    other tokens take the mean of that ring.
+    With ``skip_air``, a plain ViT in evaluation mode computes the breast's tokens and one in seven of the air's.
+    Attention weighs each of those by the tokens that it stands for, and all air takes their mean.
     """
 
     def __init__(self, model: Any, skip_air: bool = False):
@@ -62,21 +63,23 @@ class PlainTransformer(nn.Module):
     def _without_air(self, images: Tensor, tissue: Tensor) -> Tensor:
         """One image on a CPU drops those tokens. Elsewhere shapes stay fixed, and a mask gives the same result."""
         model, prefix = self.model, self.model.num_prefix_tokens
-        near = F.max_pool2d(tissue.float(), 3, 1, 1).flatten(1) > 0
-        near = near | ~near.any(1, keepdim=True)
-        ring, seen = (near & ~tissue.flatten(1)).float(), F.pad(near, (prefix, 0), value=True)
-        tokens = model.norm_pre(model._pos_embed(model.patch_embed(images)))
-        drop = images.is_cpu and not torch.compiler.is_compiling() and len(images) == 1
-        tokens, mask, blocks = tokens[:, seen[0]] if drop else tokens, None if drop else seen[:, None, None], []
+        air = ~tissue.flatten(1)
+        kept_air = air & ((air.cumsum(1) - 1) % AIR_STEP == 0)
+        share = kept_air / kept_air.sum(1, keepdim=True).clamp(min=1)
+        stands_for = F.pad(torch.where(air, share * air.sum(1, keepdim=True), 1), (prefix, 0), value=1)
+        tokens, bias = model.norm_pre(model._pos_embed(model.patch_embed(images))), stands_for.log()[:, None, None]
+        if drop := images.is_cpu and not torch.compiler.is_compiling() and len(images) == 1:
+            kept = stands_for[0] > 0
+            tokens, bias = tokens[:, kept], bias[..., kept]
+        blocks = []
         for index, block in enumerate(model.blocks):
-            tokens = block(tokens, attn_mask=mask)
+            tokens = block(tokens, attn_mask=bias.to(tokens))
             if index in self.indices:
                 blocks.append(tokens[:, prefix:])
         tokens = self._joined(blocks)
         if drop:
-            tokens = tokens[:, near[0].cumsum(0) - 1]
-        air = (ring / ring.sum(1, keepdim=True).clamp(min=1))[:, None].to(tokens) @ tokens
-        return torch.where(near[..., None], tokens, air)
+            tokens = tokens[:, kept[prefix:].cumsum(0) - 1]
+        return torch.where(air[..., None], share[:, None].to(tokens) @ tokens, tokens)
 
     def _joined(self, blocks: list[Tensor]) -> Tensor:
         return torch.cat([F.layer_norm(each, (self.model.embed_dim,)) for each in blocks], -1)

@@ -130,13 +130,12 @@ def breast_in_air(rows, columns):
     return image
 
 
-def test_skipping_air_equals_an_image_that_ends_after_one_ring_of_it():
-    """Without positions, a transformer cannot tell tokens that are left out from tokens that were never there."""
-    model = timm.create_model("test_vit", pos_embed="none", dynamic_img_size=True)
-    whole, skipping, image = PlainTransformer(model).eval(), PlainTransformer(model, True).eval(), breast_in_air(48, 32)
-    expected, found = whole(image[..., :64, :48]), skipping(image)
-    torch.testing.assert_close(found[..., :4, :3], expected, atol=1e-5, rtol=1e-4)
-    torch.testing.assert_close(found[..., -1, -1], expected[..., -1, -1], atol=1e-5, rtol=1e-4)
+@pytest.mark.parametrize("breast", [(48, 32), (128, 80), (0, 0)])
+def test_a_sample_of_the_air_stands_for_all_of_it(breast):
+    """Without positions all tokens of air are alike, so nothing may be lost."""
+    model, image = timm.create_model("test_vit", pos_embed="none", dynamic_img_size=True), breast_in_air(*breast)
+    whole, skipping = PlainTransformer(model).eval(), PlainTransformer(model, True).eval()
+    torch.testing.assert_close(skipping(image), whole(image), atol=1e-5, rtol=1e-4)
 
 
 def test_air_is_skipped_alike_alone_and_in_a_batch_and_never_in_training():
@@ -147,4 +146,4 @@ def test_air_is_skipped_alike_alone_and_in_a_batch_and_never_in_training():
     alone = torch.cat([body(each) for each in images])
     torch.testing.assert_close(body(torch.cat(images)), alone, atol=1e-5, rtol=1e-4)
     body.train()(images[0])
-    assert tokens == [4 * 3, 48, 48, 7 * 5, 48, 48]
+    assert tokens == [6 + 42 // 7, 7, 48, 24 + 4, 48, 48]
