@@ -64,20 +64,19 @@ class DetectionTrainer(SupervisedTrainer):
             raise InputError(f"compile is True or False, not {compile!r}.")
         if compile is None:
             compile = device.type == "cuda" and max_epochs * len(train_data_loader) >= WORTH_COMPILING
-        precision = reduced_precision(device) if amp else None
-        on_cpu = reduced_precision(device, bfloat16) if amp and device.type == "cpu" else None
+        precision = reduced_precision(device, bfloat16) if amp else None
         super().__init__(
             device,
             max_epochs,
             train_data_loader,
-            _data_parallel(_Objective(network, on_cpu), device),
+            _data_parallel(_Objective(network, precision), device),
             optimizer,
             loss_function=lambda terms, _: torch.stack(list(terms.values())).sum(),
             non_blocking=True,
             prepare_batch=_to_device,
             inferer=inferer,
             train_handlers=train_handlers,
-            amp=precision is not None,
+            amp=amp and device.type == "cuda",
             amp_kwargs={"dtype": precision},
             decollate=False,
             optim_set_to_none=True,
@@ -136,6 +135,15 @@ def trial_sample(contrast: float = 0.4) -> dict[str, Any]:
     }
 
 
+def trial_step(network: torch.nn.Module, batch: Mapping[str, Tensor], precision: torch.dtype | None = None) -> float:
+    """A batch's loss, with gradients as in training. It waits for the device, and leaves the random state as it was."""
+    device = next(network.parameters()).device
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        terms = _Objective(network, precision)(_moved(batch, device))
+        (loss := torch.stack(list(terms.values())).sum()).backward()
+    return loss.item()
+
+
 def try_network(network: torch.nn.Module, transform: Callable[[dict[str, Any]], Any] | None = None) -> list[str]:
     """Take a training step and predict at another size, with a copy, so that a fault shows before any long work.
 
@@ -143,14 +151,12 @@ def try_network(network: torch.nn.Module, transform: Callable[[dict[str, Any]], 
     """
     step: Any = DensityMapd() if transform is None else transform
     samples = [step(trial_sample()) for _ in range(2)]
-    trial, device = copy.deepcopy(network).train(), next(network.parameters()).device
-    batch = {name: values.to(device) for name, values in collate_slices(samples).items()}
-    images = batch["image"].new_zeros(1, batch["image"].shape[1], 96, 160)
+    trial, batch = copy.deepcopy(network).train(), collate_slices(samples)
+    images = torch.zeros(1, batch["image"].shape[1], 96, 160, device=next(network.parameters()).device)
     try:
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            torch.stack(list(_Objective(trial)(batch).values())).sum().backward()
-            with torch.no_grad():
-                candidates = trial.eval()(images)
+        trial_step(trial, batch)
+        with torch.no_grad():
+            candidates = trial.eval()(images)
     except InputError:
         raise
     except Exception as error:
@@ -166,15 +172,15 @@ def try_network(network: torch.nn.Module, transform: Callable[[dict[str, Any]], 
 class _Objective(torch.nn.Module):
     """Makes the loss a ``forward``, which is what inferers and data-parallel wrappers call.
 
-    It also applies a CPU's reduced precision, because MONAI's trainer does so only for CUDA.
+    It also applies the reduced precision, because MONAI's trainer does so only for CUDA.
     """
 
-    def __init__(self, network: Any, on_cpu: torch.dtype | None = None):
+    def __init__(self, network: Any, precision: torch.dtype | None = None):
         super().__init__()
-        self.network, self.on_cpu = network, on_cpu
+        self.network, self.precision = network, precision
 
     def forward(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        with torch.autocast("cpu", self.on_cpu, enabled=self.on_cpu is not None):
+        with torch.autocast(batch["image"].device.type, self.precision, enabled=self.precision is not None):
             terms = self.network.loss(batch)
         return {name: term.mean() for name, term in ({"loss": terms} if isinstance(terms, Tensor) else terms).items()}
 
@@ -190,12 +196,12 @@ def _data_parallel(objective: _Objective, device: torch.device) -> torch.nn.Modu
 
 def _to_device(batch: Mapping[str, Tensor], device: torch.device, non_blocking: bool) -> tuple[dict[str, Tensor], None]:
     """Images are padded to the largest of any process, as they would be in one batch: the padding enters the loss."""
+    size, padded = tuple(map(max, zip(*gather(tuple(batch["image"].shape[2:])), strict=True))), dict(batch)
+    for name in batch.keys() & {"image", "density"} if size != batch["image"].shape[2:] else ():
+        padded[name] = torch.stack([pad_canvas(each, float(each.min()), size) for each in batch[name]])
+    return _moved(padded, device, non_blocking), None
+
+
+def _moved(batch: Mapping[str, Tensor], device: torch.device, non_blocking: bool = False) -> dict[str, Tensor]:
     moved = {name: values.to(device, non_blocking=non_blocking) for name, values in batch.items()}
-    rows, columns = map(max, zip(*gather(tuple(batch["image"].shape[2:])), strict=True))
-    if (rows, columns) != batch["image"].shape[2:]:
-        for name in moved.keys() & {"image", "density"}:
-            darkest = batch[name].flatten(1).amin(1).tolist()
-            moved[name] = torch.stack(
-                [pad_canvas(*each, (rows, columns)) for each in zip(moved[name], darkest, strict=True)]
-            )
-    return moved | {"image": moved["image"].contiguous(memory_format=torch.channels_last)}, None
+    return moved | {"image": moved["image"].contiguous(memory_format=torch.channels_last)}

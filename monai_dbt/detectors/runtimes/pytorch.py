@@ -1,6 +1,5 @@
 """A network in PyTorch, on any device."""
 
-import logging
 import math
 from collections.abc import Sequence
 from itertools import batched
@@ -13,8 +12,6 @@ from monai_dbt.data.preparation import PreparedVolume
 from monai_dbt.detectors.devices import reduced_precision
 from monai_dbt.detectors.slicewise.plan import SlicePass, best_candidates, input_size, network_input
 from monai_dbt.networks.adapters import merged_view
-
-logger = logging.getLogger(__name__)
 
 
 class TorchRuntime:
@@ -50,4 +47,3 @@ class TorchRuntime:
                 if size == 1:
                     raise InputError(f"One slice does not fit on {self.device}. Free it, or use the CPU.") from None
             self.batch_pixels = size // 2 * pixels
-            logger.info(f"{self.device} ran out of memory; going on in batches of {size // 2}.")

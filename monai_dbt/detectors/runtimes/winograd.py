@@ -32,10 +32,8 @@ class WinogradConv2d(nn.Module):
         super().__init__()
         self.inputs, self.outputs, self.bias = convolution.in_channels, convolution.out_channels, convolution.bias
         weight = _on_both_axes(_KERNEL) @ convolution.weight.detach().reshape(-1, 9).T
-        self.weight, self.spread, self.collect = (
-            nn.Parameter(values, requires_grad=False)
-            for values in (weight.reshape(-1, self.inputs, 1, 1), _on_both_axes(_DATA), _on_both_axes(_OUTPUT))
-        )
+        self.weight = nn.Buffer(weight.reshape(-1, self.inputs, 1, 1))
+        self.spread, self.collect = nn.Buffer(_on_both_axes(_DATA)), nn.Buffer(_on_both_axes(_OUTPUT))
 
     def forward(self, features: Tensor) -> Tensor:
         batch, _, rows, columns = features.shape

@@ -5,10 +5,8 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-import torch
 
 from monai_dbt.core.dataset import Case
 from monai_dbt.core.parallel import world_size
@@ -17,6 +15,7 @@ from monai_dbt.data.slices import collate_slices
 from monai_dbt.detectors.devices import reduced_precision
 from monai_dbt.detectors.slicewise import plan
 from monai_dbt.detectors.slicewise.detector import SlicewiseDetector
+from monai_dbt.engines.trainer import trial_step
 from monai_dbt.io.volumes import open_case
 
 _TRIED = 4  # slices that are decoded, and passes that are made
@@ -69,25 +68,11 @@ def measure_pace(detector: SlicewiseDetector, transform: SampleTransform, batch_
 
 
 def _step_seconds(detector: SlicewiseDetector, volume: PreparedVolume, transform: SampleTransform, size: int) -> float:
-    network: Any = copy.deepcopy(detector.networks[0]).train()
-    device, image = detector.runtimes[0].device, volume.stacks(0)
-    precision = reduced_precision(device, detector.inference.bfloat16)
+    network, image = copy.deepcopy(detector.networks[0]).train(), volume.stacks(0)
+    precision = reduced_precision(detector.runtimes[0].device, detector.inference.bfloat16)
     sample = {"image": image, "boxes": np.array([[4.0, 4, 24, 24]]), "labels": np.array([1]), "tissue": volume.tissue}
     batch = collate_slices([transform(dict(sample)) for _ in range(max(size // world_size(), 1))])
-    batch = {name: values.to(device) for name, values in batch.items()}
-    batch["image"] = batch["image"].contiguous(memory_format=torch.channels_last)
-
-    def step() -> float:
-        with torch.autocast(device.type, precision, enabled=precision is not None):
-            terms = network.loss(batch)
-        loss = (
-            terms.mean() if isinstance(terms, torch.Tensor) else torch.stack([t.mean() for t in terms.values()]).sum()
-        )
-        loss.backward()
-        return loss.item()  # Waits for the device.
-
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        return _seconds(step)
+    return _seconds(lambda: trial_step(network, batch, precision))
 
 
 def _seconds(work: Callable[[], object]) -> float:

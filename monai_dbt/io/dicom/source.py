@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -158,11 +159,15 @@ class DicomSource(VolumeSource):
 
     @property
     def reduces(self) -> bool:
+        return self._possible_reduction > 0
+
+    @cached_property
+    def _possible_reduction(self) -> int:
         with reading(self.path):
-            return pixels.possible_reduction(*self.frames[0]) > 0
+            return pixels.possible_reduction(*self.frames[0])
 
     def _decode(self, indices: list[int], reduce: int) -> np.ndarray:
-        reduce = reduce and min(reduce, pixels.possible_reduction(*self.frames[0]))
+        reduce = reduce and min(reduce, self._possible_reduction)
         array = np.empty((len(indices), *(math.ceil(side / 2**reduce) for side in self.shape[1:])), self.dtype)
 
         def decode(position: int) -> None:
