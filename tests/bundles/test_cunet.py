@@ -21,7 +21,7 @@ def test_with_no_dataset_it_simulates_and_writes_into_the_bundle(tmp_path):
     command[command.index("--config_file") + 1] = str(bundle / "configs" / "train.json")
     done = run_process(command)
     assert done.returncode == 0, done.stderr
-    assert f"Report: {bundle / 'eval' / 'report.html'}" in done.stdout and "Recipe compact" in done.stdout
+    assert f"Report: {bundle / 'eval' / 'report.html'}" in done.stdout and "Recipe default" in done.stdout
     assert "simulated demonstration cohort" in done.stderr
     assert "simulated demonstration cohort" in (bundle / "eval" / "report.html").read_text()
     assert len(run_bundle("cunet", {"output_dir": bundle}, "evaluate").matches.cases) == 1

@@ -134,6 +134,7 @@ def simulate_cohort(
     projections: bool = False,
     settings: str | CohortSettings = "default",
     exams: bool = False,
+    at_most: Mapping[str, int] | None = None,
 ) -> Dataset:
     """Write a dataset of simulated patients into a folder, and return it.
 
@@ -150,6 +151,7 @@ def simulate_cohort(
         settings: the population, which is ``"default"``, ``"tiny"``, ``"hard"`` or a ``CohortSettings``.
         exams: whether each patient has four volumes, the CC and MLO views of both breasts, and not one. The tables
             then also give ``study`` and ``pathology``.
+        at_most: by split, how many of its patients to keep, such as ``{"train": 12}``. The others stay the same.
 
     Examples:
         >>> from monai_dbt.data import simulate_cohort
@@ -160,9 +162,15 @@ def simulate_cohort(
     require_scan_options(seed, pixel_mm)
     if not 1 <= cases <= MAX_CASES:
         raise InputError(f"the number of cases must lie between 1 and {MAX_CASES}, not {cases}")
+    left = dict.fromkeys(SPLITS, cases) | dict(at_most or {})
+    if len(left) > len(SPLITS) or not all(type(count) is int and count >= 0 for count in left.values()):
+        raise InputError(f"at_most gives a number of patients for train, val or test, but is {at_most}")
     scan: dict[str, Any] = {"system": system, "pixel_mm": pixel_mm, "settings": settings}
     plans = []
     for index, (split, with_mass) in enumerate(_assign(cases, settings)):
+        if not left[split]:
+            continue
+        left[split] -= 1
         if exams:
             patient = f"exam{seed}-{index:05d}"
             views = {view: partial(simulate_exam_view, (seed, index), view, with_mass, **scan) for view in VIEWS}

@@ -94,7 +94,8 @@ _IMPROVED = {
 _STARTER = (
     _IMPROVED
     | {"backbone": DINOV2_SMALL, "adapter_rank": 16, "channels": 64, "tower_depth": 1}
-    | {"size": (896, 736), "pixel_mm": 0.35, "context_mm": None, "step_mm": 2.0}
+    | {"size": (896, 736), "pixel_mm": 0.35, "context_mm": None}
+    | {"step_mm": 2.0, "coarse_mm": 4.5, "skip_air": True}
     | {"crop": 224, "degrees": 180.0, "batch_size": 4, "clip_norm": 1.0, "patience": None}
 )
 RECIPES: dict[str, dict[str, Any]] = {
@@ -108,7 +109,6 @@ RECIPES: dict[str, dict[str, Any]] = {
     | {"learning_rate": 7e-4, "backbone_rate": 0.2, "warmup_steps": 60}
     | {"epoch_length": 150, "max_epochs": 10, "val_interval": 10, "patience": None},
     "starter": _STARTER
-    | {"skip_air": True, "coarse_mm": 4.5}
     | {"negatives": 0.6, "learning_rate": 8e-4, "backbone_rate": 0.6, "warmup_steps": 100}
     | {"epoch_length": 100, "max_epochs": 18, "val_interval": 18},
 }
@@ -119,8 +119,9 @@ def make_recipe(name: str | None = None, demonstration: bool = False, parent: An
     """A recipe with any of its values, or those of its three parts, changed.
 
     A change to None leaves the recipe's value; the text ``"none"`` sets it to None. Without a name the recipe is
-    ``default``, or ``compact`` for a ``demonstration``. The network of ``parent``, a detector that training starts
-    from, takes the place of the recipe's. Without a name, so does the way in which it prepares volumes.
+    ``default``, or ``compact`` for the ``demonstration`` of a stored bundle of format version 1. The network of
+    ``parent``, a detector that training starts from, takes the place of the recipe's. Without a name, so does the way
+    in which it prepares volumes.
 
     Examples:
         >>> make_recipe("compact", architecture="fcos", max_epochs=2).network.architecture

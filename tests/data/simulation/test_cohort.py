@@ -95,6 +95,13 @@ def test_a_cohort_is_extended_and_repaired_to_the_same_bytes(cohort, tmp_path):
     assert again.lesions.equals(cohort.select(again.cases["case"]).lesions)
 
 
+def test_a_limit_on_one_split_leaves_the_other_patients_as_they_are(cohort, tmp_path):
+    fewer = simulate_cohort(tmp_path, 8, at_most={"train": 1, "val": 0}, **TINY)
+    assert fewer.cases["split"].tolist() == ["train", "test", "test"]
+    for case, same in zip(fewer.split("test"), cohort.split("test"), strict=False):
+        assert case.image.read_bytes() == same.image.read_bytes()
+
+
 def test_a_cohort_without_masses_is_a_dataset(tmp_path):
     normal = replace(COHORT_PRESETS["tiny"], with_mass=0)
     assert simulate_cohort(tmp_path, 1, pixel_mm=1, settings=normal).lesions.empty
@@ -173,7 +180,16 @@ def test_other_data_is_never_overwritten(cohort, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{"cases": 0}, {"seed": -1}, {"pixel_mm": 0.01}, {"pixel_mm": np.nan}, {"settings": "easy"}]
+    "options",
+    [
+        {"cases": 0},
+        {"seed": -1},
+        {"pixel_mm": 0.01},
+        {"pixel_mm": np.nan},
+        {"settings": "easy"},
+        {"at_most": {"training": 1}},
+        {"at_most": {"val": -1}},
+    ],
 )
 def test_bad_options_are_refused_before_anything_is_written(tmp_path, options):
     with pytest.raises(InputError):
