@@ -14,6 +14,12 @@ def test_help_imports_no_torch():
     assert run_process([sys.executable, "-c", code]).stdout.strip() == "False"
 
 
+def test_scoring_imports_no_torch(tiny_cohort, tiny_run, tmp_path):
+    code = "import sys, monai_dbt.cli.main as m; print(m.main(sys.argv[1:]), 'torch' in sys.modules)"
+    done = run_process([sys.executable, "-c", code, "evaluate", tiny_cohort, tiny_run / "eval", "--out", tmp_path])
+    assert done.stdout.splitlines()[-1] == "0 False"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_trains(tmp_path, source):

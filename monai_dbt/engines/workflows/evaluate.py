@@ -15,8 +15,6 @@ from monai_dbt.core.files import PathLike, write_json, write_text
 from monai_dbt.core.parallel import map_in_threads, rank
 from monai_dbt.core.results import Results
 from monai_dbt.detectors.base import Detector
-from monai_dbt.engines.distributed import on_first
-from monai_dbt.engines.workflows.predict import predict_cases
 from monai_dbt.io.folders.validation import clip_lesions
 from monai_dbt.metrics.comparison import Comparison
 from monai_dbt.metrics.evaluation import Evaluation, evaluate
@@ -147,6 +145,9 @@ def score_detector(
     detector: Detector, dataset: Dataset, out_dir: Path, rule: str = "centre", about: Mapping[str, Any] | None = None
 ) -> Evaluation:
     """Write results, ``metrics.json`` and ``report.html``, and print the figures. Failed cases then raise."""
+    from monai_dbt.engines.distributed import on_first  # These two need PyTorch, which scoring results does not.
+    from monai_dbt.engines.workflows.predict import predict_cases
+
     results = predict_cases(detector, list(dataset), out_dir, about)
     evaluation = on_first(lambda: write_evaluation(dataset, results, out_dir, rule, detector=detector))
     if rank() == 0:
