@@ -101,7 +101,7 @@ class Benchmark:
         show("  air skipped", slice_seconds(run, 10), None, seconds)
 
     def small(self, many: int = 4) -> None:
-        """The starter on simulated volumes through each of the three ways in, and the commands that follow it."""
+        """The starter on simulated volumes through each of the three ways in, then scoring and explaining."""
         plain = python_process("-c", "import pydicom, torchvision")[0]
         show("Start: monai-dbt --help", *python_process("-m", "monai_dbt", "--help"), plain)
         cohort = self.folder / "cohort"
@@ -125,12 +125,8 @@ class Benchmark:
         results, seconds = timed(lambda: engines.predict_cases(monai_dbt.load_detector("starter"), list(dataset), out))
         show(f"{many} small volumes, Python", seconds)
         show("Evaluation with intervals, Python", timed(lambda: metrics.evaluate(dataset, results).estimates())[1])
-        for words in (
-            ["check", cohort, "--out", self.folder / "boxes.png"],
-            ["evaluate", cohort, out],
-            ["explain", "starter", cohort, "--case", first.id, "--results", out, "--out", self.folder / "mark.png"],
-        ):
-            show(words[0], *python_process("-m", "monai_dbt", *words))
+        explain = ["explain", "starter", cohort, "--case", first.id, "--results", out]
+        show("explain", *python_process("-m", "monai_dbt", *explain, "--out", self.folder / "mark.png"))
 
     def training(self) -> None:
         """The bundle's own loader on volumes of clinical width and height."""

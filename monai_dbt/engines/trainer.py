@@ -196,9 +196,11 @@ def _data_parallel(objective: _Objective, device: torch.device) -> torch.nn.Modu
 
 def _to_device(batch: Mapping[str, Tensor], device: torch.device, non_blocking: bool) -> tuple[dict[str, Tensor], None]:
     """Images are padded to the largest of any process, as they would be in one batch: the padding enters the loss."""
-    size, padded = tuple(map(max, zip(*gather(tuple(batch["image"].shape[2:])), strict=True))), dict(batch)
-    for name in batch.keys() & {"image", "density"} if size != batch["image"].shape[2:] else ():
-        padded[name] = torch.stack([pad_canvas(each, float(each.min()), size) for each in batch[name]])
+    rows, columns = map(max, zip(*gather(tuple(batch["image"].shape[2:])), strict=True))
+    padded = dict(batch)
+    if (rows, columns) != batch["image"].shape[2:]:
+        for name in batch.keys() & {"image", "density"}:
+            padded[name] = torch.stack([pad_canvas(each, float(each.min()), (rows, columns)) for each in batch[name]])
     return _moved(padded, device, non_blocking), None
 
 
