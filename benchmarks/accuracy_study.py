@@ -1,6 +1,6 @@
 """Tests each claim of the CU-Net paper with several seeds, and draws the detectors side by side on one case.
 
-    python benchmarks/accuracy_study.py OUT [--slices DIR] [--only CLAIM...] [--jobs N]
+    python benchmarks/accuracy_study.py OUT [--slices DIR] [--frozen] [--only CLAIM...] [--jobs N]
 
 --slices is a dataset of single DBT slices with a fold column, and every fold is scored. Without it the study uses
 simulated volumes of the hard preset. It writes claims.md, side-by-side.png and a comparison of all rows into OUT.
@@ -8,18 +8,24 @@ Run again, the study goes on where it stopped.
 """
 
 import argparse
+import multiprocessing
+import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from frozen_backbone import train_heads
 from PIL import Image
 
 from monai_dbt import data, engines, io, metrics
 from monai_dbt.core import Case, Results
 from monai_dbt.core.files import atomic_path, write_text
+from monai_dbt.core.parallel import thread_budget
 from monai_dbt.core.splits import fold_numbers
 from monai_dbt.data.simulation.settings import COHORT_PRESETS
 from monai_dbt.engines.workflows.cross_validation import pool_results
@@ -39,6 +45,8 @@ PAPERS_WAY = engines.make_recipe("paper").model_dump(
 )
 PAPERS_WAY |= {"group_norm": True, "centre_radius": None, "context_mm": 0.0}
 PAPERS_WAY |= engines.make_recipe("paper").inference.model_dump()
+# What --frozen changes. The backbone and the rate of learning were chosen with FCOS on film mammograms.
+FROZEN = {"backbone": "convnext_tiny.fb_in22k", "learning_rate": 1e-3, "crop": 160, "flips": False}
 
 ROWS = {
     **{name: {"architecture": name} for name in ("fcos", "fcos_cafpn", "fcos_cafpn_bdpm", "fcos_ubm", "cunet")},
@@ -62,19 +70,41 @@ HARD = {"cases": 240, "seed": 1, "settings": replace(COHORT_PRESETS["hard"], spl
 LESION_COLOUR, HIT_COLOUR, PANEL = "#33dd55", "#33e0e0", 480
 
 
-def overrides(row: str, steps: int, batch: int) -> dict:
+def overrides(row: str, steps: int, batch: int, frozen: bool = False) -> dict:
     """Those of the bundle's training. Every row takes the same steps, and its last weights are scored."""
-    settings = FAIR | ROWS[row] | {"max_epochs": 1, "epoch_length": steps, "batch_size": batch}
+    settings = FAIR | (FROZEN if frozen else {}) | ROWS[row]
+    settings |= {"max_epochs": 1, "epoch_length": steps, "batch_size": batch}
     if "warmup_steps" in settings:  # The paper warms up for three tenths of its steps, and slows after two thirds.
         settings |= {"warmup_steps": round(0.3 * steps), "max_epochs": 3, "epoch_length": steps // 3}
     return {"recipe": "compact"} | {f"settings#{k}": "none" if v is None else v for k, v in settings.items()}
 
 
-def train(run: dict) -> Results:
-    """The results of one run, which is made unless it has finished before."""
-    if not (run["output_dir"] / "eval" / "metrics.json").exists():
+def finished(run: dict) -> bool:
+    folder = run["output_dir"] / "eval"
+    return (folder / "marks.csv").exists() and io.read_results(folder).failed.empty
+
+
+def train(runs: Sequence[dict], frozen: bool) -> None:
+    """Make those of the runs that have not finished before."""
+    left = [run for run in runs if not finished(run)]
+    if frozen:
+        return train_heads(left)
+    for run in left:
         engines.run_bundle("cunet", run)
-    return io.read_results(run["output_dir"] / "eval")
+
+
+def train_all(runs: Sequence[dict], frozen: bool, jobs: int) -> None:
+    """The rows of one seed and fold see the same samples, so they stay together to share a frozen backbone's maps."""
+    groups = defaultdict(list)
+    for run in runs:
+        groups[(run["seed"], run["fold"]) if frozen else run["output_dir"]].append(run)
+    if jobs == 1:
+        for group in groups.values():
+            train(group, frozen)
+        return
+    os.environ["OMP_NUM_THREADS"] = str(max(thread_budget() // jobs, 1))
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(partial(train, frozen=frozen), groups.values()))
 
 
 def overlap_difference(before: Sequence[metrics.Evaluation], after: Sequence[metrics.Evaluation]) -> Difference | None:
@@ -138,8 +168,8 @@ def report(folder: Path, results: Mapping[str, Sequence[Results]], claims: Seque
     comparison = engines.write_comparison(dataset, results, out, **scoring)
     write_text(out / "claims.md", table := claims_table(comparison, claims))
     (case,) = dataset.select(next(iter(comparison.evaluations.values())).matches.lesions["case"][:1])
-    with atomic_path(out / "side-by-side.png") as partial:
-        side_by_side(comparison.evaluations, case).save(partial)
+    with atomic_path(out / "side-by-side.png") as picture:
+        side_by_side(comparison.evaluations, case).save(picture)
     print(table)
 
 
@@ -147,12 +177,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("out", type=Path)
     parser.add_argument("--slices", type=Path)
-    parser.add_argument("--only", nargs="+", choices=CLAIMS, default=list(CLAIMS))
+    parser.add_argument("--only", nargs="+", choices=CLAIMS)
+    parser.add_argument("--frozen", action="store_true", help="train necks and heads alone, which suits a CPU")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--steps", type=int, default=600)
     parser.add_argument("--batch", type=int, default=12)
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time; a dozen can share one GPU")
     args = parser.parse_args()
+    claims = args.only or [claim for claim in CLAIMS if not (args.frozen and claim == "additions")]
+    if args.frozen and ("additions" in claims or not args.slices):
+        parser.error("--frozen needs --slices, whose maps fit in memory, and cannot test the additions.")
 
     folder, folds, scoring = args.slices, [None], {"rule": "dbtex", "fps": SLICE_FPS}
     if args.slices:
@@ -160,23 +194,24 @@ def main() -> None:
     else:
         folder, scoring = args.out / "cohort", {"rule": "centre", "fps": VOLUME_FPS}
         data.simulate_cohort(folder, **HARD)
-    rows = list(dict.fromkeys(row for claim in args.only for pair in CLAIMS[claim] for row in pair))
+    rows = list(dict.fromkeys(row for claim in claims for pair in CLAIMS[claim] for row in pair))
     shared = {"dataset_dir": folder, "cache_dir": args.out / "cache"} | ({"workers": 0} if args.jobs > 1 else {})
+    study = args.out / f"{args.steps}x{args.batch}{'-frozen' * args.frozen}"
     runs = {
-        (row, seed, fold): overrides(row, args.steps, args.batch)
+        (row, seed, fold): overrides(row, args.steps, args.batch, args.frozen)
         | shared
-        | {"seed": seed, "fold": fold, "output_dir": args.out / f"{args.steps}x{args.batch}" / f"{row}-{seed}-{fold}"}
+        | {"seed": seed, "fold": fold, "output_dir": study / f"{row}-{seed}-{fold}"}
         for row in rows
         for seed in range(args.seeds)
         for fold in folds
     }
-    with ProcessPoolExecutor(args.jobs) as pool:
-        done = dict(zip(runs, pool.map(train, runs.values()), strict=True))
+    train_all(list(runs.values()), args.frozen, args.jobs)
+    done = {key: io.read_results(run["output_dir"] / "eval") for key, run in runs.items()}
     results = {
         row: [pool_results([done[row, seed, fold] for fold in folds], {"model": row}) for seed in range(args.seeds)]
         for row in rows
     }
-    report(folder, results, args.only, args.out, **scoring)
+    report(folder, results, claims, args.out, **scoring)
 
 
 if __name__ == "__main__":

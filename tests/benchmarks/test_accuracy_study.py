@@ -3,8 +3,10 @@ import runpy
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from PIL import Image, ImageColor
 
+from monai_dbt import io, networks
 from monai_dbt.core import Results
 from monai_dbt.engines import make_recipe
 from tests.runs import ROOT, TINY
@@ -14,7 +16,9 @@ PATIENTS = 40
 
 @pytest.fixture(scope="module")
 def study():
-    return runpy.run_path(str(ROOT / "benchmarks" / "accuracy_study.py"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(ROOT / "benchmarks")
+        return runpy.run_path(str(ROOT / "benchmarks" / "accuracy_study.py"))
 
 
 def recipe_of(study, row):
@@ -62,6 +66,25 @@ def test_verdicts_overlap_and_picture_follow_the_marks(study, tmp_path):
     assert {ImageColor.getrgb(study[name]) for name in ("LESION_COLOUR", "HIT_COLOUR")} <= colours
 
 
+def test_rows_share_a_frozen_backbone_without_changing_each_other(study, tiny_cohort, tmp_path, monkeypatch):
+    passes, forward = [], networks.Backbone.forward
+    monkeypatch.setattr(networks.Backbone, "forward", lambda *given: passes.append(1) or forward(*given))
+
+    def marks(folder, *rows):
+        small = TINY | {"max_epochs": 1, "dataset_dir": tiny_cohort, "cache_dir": tmp_path / "cache"}
+        shared = small | {"seed": 0, "fold": None, "settings#step_mm": 10.0, "settings#min_score": 0.001}
+        runs = [study["overrides"](row, 3, 2, True) | shared | {"output_dir": tmp_path / folder / row} for row in rows]
+        passes.clear()
+        torch.manual_seed(0)
+        study["train_all"](runs, frozen=True, jobs=1)
+        return io.read_results(tmp_path / folder / rows[-1] / "eval").marks, len(passes)
+
+    (alone, once), (second, together) = marks("alone", "cunet"), marks("together", "gfl", "cunet")
+    assert len(alone) and together == once > 3
+    pd.testing.assert_frame_equal(second, alone)
+    assert marks("together", "gfl", "cunet")[1] == 0  # Finished runs are not made again.
+
+
 @pytest.mark.slow
 def test_the_study_runs_from_its_command_line(study, tmp_path, monkeypatch):
     real, small = study["overrides"], {name: value for name, value in TINY.items() if name != "max_epochs"}
@@ -69,6 +92,6 @@ def test_the_study_runs_from_its_command_line(study, tmp_path, monkeypatch):
     monkeypatch.setitem(names, "overrides", lambda *row: real(*row) | small | {"settings#crop": "none"})
     monkeypatch.setitem(names, "HARD", {"cases": 4, "settings": "tiny", "pixel_mm": 1.0})
     monkeypatch.setitem(study["CLAIMS"], "additions", [("resnet_papers_way", "cascade_rcnn")])
-    monkeypatch.setattr("sys.argv", ["study", str(tmp_path), "--only", "additions", "--seeds", "2", "--epochs", "1"])
+    monkeypatch.setattr("sys.argv", ["study", str(tmp_path), "--only", "additions", "--seeds", "2", "--steps", "3"])
     study["main"]()
     assert "| undecided |" in (tmp_path / "claims.md").read_text() and (tmp_path / "side-by-side.png").exists()
