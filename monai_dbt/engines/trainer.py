@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -138,7 +139,7 @@ def trial_sample(contrast: float = 0.4) -> dict[str, Any]:
 def trial_step(network: torch.nn.Module, batch: Mapping[str, Tensor], precision: torch.dtype | None = None) -> float:
     """A batch's loss, with gradients as in training. It waits for the device, and leaves the random state as it was."""
     device = next(network.parameters()).device
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+    with _own_random_state(device):
         terms = _Objective(network, precision)(_moved(batch, device))
         (loss := torch.stack(list(terms.values())).sum()).backward()
     return loss.item()
@@ -155,7 +156,7 @@ def try_network(network: torch.nn.Module, transform: Callable[[dict[str, Any]], 
     images = torch.zeros(1, batch["image"].shape[1], 96, 160, device=next(network.parameters()).device)
     try:
         trial_step(trial, batch)
-        with torch.no_grad():
+        with torch.no_grad(), _own_random_state(images.device):
             candidates = trial.eval()(images)
     except InputError:
         raise
@@ -167,6 +168,10 @@ def try_network(network: torch.nn.Module, transform: Callable[[dict[str, Any]], 
     if not isinstance(candidates, Tensor) or candidates.ndim != 3 or candidates.shape[:2] != (1, 9):
         raise InputError("The network's forward must return candidates as (B, 9, N); see DetectionNetwork.")
     return [name for name, each in trial.named_parameters() if each.requires_grad and each.grad is None]
+
+
+def _own_random_state(device: torch.device) -> AbstractContextManager:
+    return torch.random.fork_rng([device] if device.type == "cuda" else [])
 
 
 class _Objective(torch.nn.Module):

@@ -1,7 +1,7 @@
 """Scores results and writes the figures and the report."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,9 @@ import pandas as pd
 
 from monai_dbt import __version__, io
 from monai_dbt.core.dataset import Case, Dataset
-from monai_dbt.core.errors import InputError, require_no_failures
+from monai_dbt.core.errors import InputError
 from monai_dbt.core.files import PathLike, write_json, write_text
-from monai_dbt.core.parallel import map_in_threads, rank
+from monai_dbt.core.parallel import map_in_threads
 from monai_dbt.core.results import Results
 from monai_dbt.detectors.base import Detector
 from monai_dbt.io.folders.validation import clip_lesions
@@ -25,7 +25,6 @@ from monai_dbt.reporting.pages import evaluation_report, prediction_report
 from monai_dbt.reporting.tables import (
     cancer_caption,
     caption_of,
-    evaluation_text,
     figure_table,
     latex_table,
     printed_tables,
@@ -139,19 +138,3 @@ def _header_facts(case: Case) -> tuple[float | None, ...]:
     step, row, column = source.spacing
     pixel_mm = row if source.pixel_source != "assumed" and row == column else None
     return *source.shape, pixel_mm, None if source.slice_source == "assumed" else step
-
-
-def score_detector(
-    detector: Detector, dataset: Dataset, out_dir: Path, rule: str = "centre", about: Mapping[str, Any] | None = None
-) -> Evaluation:
-    """Write results, ``metrics.json`` and ``report.html``, and print the figures. Failed cases then raise."""
-    from monai_dbt.engines.distributed import on_first  # These two need PyTorch, which scoring results does not.
-    from monai_dbt.engines.workflows.predict import predict_cases
-
-    results = predict_cases(detector, list(dataset), out_dir, about)
-    evaluation = on_first(lambda: write_evaluation(dataset, results, out_dir, rule, detector=detector))
-    if rank() == 0:
-        print(f"Scored: {results.about.get('data', dataset.name)}, split {results.about.get('split') or 'all'}.")
-        print(f"{evaluation_text(evaluation)}\nReport: {out_dir / 'report.html'}")
-    require_no_failures(results, out_dir)
-    return evaluation

@@ -11,19 +11,22 @@ from typing import Any
 
 from monai_dbt import data, io
 from monai_dbt.core.dataset import Dataset
-from monai_dbt.core.errors import InputError, unknown_name
+from monai_dbt.core.errors import InputError, require_no_failures, unknown_name
 from monai_dbt.core.files import PathLike, content_key, fingerprint, lock_folder, write_json
-from monai_dbt.core.parallel import map_in_threads
+from monai_dbt.core.parallel import map_in_threads, rank
 from monai_dbt.core.results import inherited_limits, limit_flags, training_limits
 from monai_dbt.core.splits import Splits, make_splits
 from monai_dbt.data.cache import content_of
+from monai_dbt.detectors.base import Detector
 from monai_dbt.detectors.loading import load_detector
 from monai_dbt.engines.distributed import gather, on_first
 from monai_dbt.engines.workflows.config import BundleConfig, as_path
-from monai_dbt.engines.workflows.evaluate import score_detector
+from monai_dbt.engines.workflows.evaluate import write_evaluation
+from monai_dbt.engines.workflows.predict import predict_cases
 from monai_dbt.io.folders.results import new_earlier_folder
 from monai_dbt.metrics.evaluation import Evaluation
 from monai_dbt.metrics.hit_rules import RULES
+from monai_dbt.reporting.tables import evaluation_text
 
 SIMULATED = "the simulated demonstration cohort"
 _PLACES = ("bundle_root", "output_dir", "dataset_dir", "cache_dir", "init_from", "trust_code", "_meta_")
@@ -177,6 +180,19 @@ class TrainingRun:
         parts = {name: getattr(self.splits, name) for name in ("train", "val", "scored")}
         clipped = {name: replace(part, lesions=lesions).select(part.cases["case"]) for name, part in parts.items()}
         self.splits = replace(self.splits, **clipped)
+
+
+def score_detector(
+    detector: Detector, dataset: Dataset, out_dir: Path, rule: str = "centre", about: Mapping[str, Any] | None = None
+) -> Evaluation:
+    """Write results, ``metrics.json`` and ``report.html``, and print the figures. Failed cases then raise."""
+    results = predict_cases(detector, list(dataset), out_dir, about)
+    evaluation = on_first(lambda: write_evaluation(dataset, results, out_dir, rule, detector=detector))
+    if rank() == 0:
+        print(f"Scored: {results.about.get('data', dataset.name)}, split {results.about.get('split') or 'all'}.")
+        print(f"{evaluation_text(evaluation)}\nReport: {out_dir / 'report.html'}")
+    require_no_failures(results, out_dir)
+    return evaluation
 
 
 def move_aside(output_dir: Path, *paths: Path) -> None:

@@ -16,8 +16,7 @@ from monai_dbt.detectors.base import Detector
 from monai_dbt.detectors.loading import load_detector
 from monai_dbt.engines.distributed import on_first
 from monai_dbt.engines.workflows.config import as_path, running_config
-from monai_dbt.engines.workflows.evaluate import score_detector
-from monai_dbt.engines.workflows.run import SIMULATED, move_aside
+from monai_dbt.engines.workflows.run import SIMULATED, move_aside, score_detector
 from monai_dbt.metrics.evaluation import Evaluation
 from monai_dbt.metrics.hit_rules import RULES
 from monai_dbt.metrics.matching import name_some
