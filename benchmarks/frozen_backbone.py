@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from monai_dbt import engines, networks
+from monai_dbt.core.errors import require_no_failures
 from monai_dbt.engines.workflows.bundles import bundle_folder
 
 
@@ -46,4 +47,6 @@ def train_heads(runs: Sequence[Mapping]) -> None:
         config["train#trainer#train_handlers"] = "$[@schedule]"
         config.parse()
         entry("train#trainer").run()
-        engines.predict_cases(entry("validate#inferer"), list(entry("job").splits.scored), run["output_dir"] / "eval")
+        job = entry("job")
+        results = engines.predict_cases(entry("validate#inferer"), list(job.splits.scored), job.eval_dir)
+        require_no_failures(results, job.eval_dir)
