@@ -231,6 +231,16 @@ def test_marks_come_back_through_monais_own_spatial_transforms(tmp_path, move):
         assert centre == pytest.approx((5, 30, 62), abs=0.7)
 
 
+def test_a_nested_loading_step_still_gets_the_datasets_spacing(tmp_path):
+    write_blob(path := tmp_path / "blob.nii.gz", z=5)
+    inference = detectors.Inference(merge="fusion")
+    model = detectors.SlicewiseDetector(Brightest(), data.Preparation(pixel_mm=0.6), inference)
+    steps = Compose([Compose([load(), Flipd("image", 1)]), transforms.FitToCanvasd(pixel_mm=0.6)])
+    parts = (Brightest(), detectors.SlicewiseInferer(inference), transforms.MergeInDepthd(inference=inference))
+    marks = detectors.pipeline_detector(model, steps, *parts).detect(Case("blob", path, pixel_mm=1.2)).marks
+    assert marks["width"][0] == pytest.approx(8 * 0.6 / 1.2, abs=0.1)  # The network's box is 8 pixels of the canvas.
+
+
 def test_a_coarse_map_is_not_inverted_to_a_wrong_place(blob):
     fit = transforms.FitToCanvas(pixel_mm=0.6)
     with pytest.raises(InputError, match="resize it"):

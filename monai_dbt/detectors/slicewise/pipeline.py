@@ -111,7 +111,7 @@ def pipeline_detector(
         'cunet (lcnet_035), with changed steps'
     """
     before, after = (
-        list(each.transforms) if type(each) is Compose else [each] for each in (preprocessing, postprocessing)
+        each.flatten().transforms if type(each) is Compose else [each] for each in (preprocessing, postprocessing)
     )
     reader = before[0]._loader.readers[-1] if type(before[0]) is LoadImaged else None
     loads = type(reader) is DBTReader and vars(reader) == vars(DBTReader())
