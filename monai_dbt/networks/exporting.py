@@ -32,6 +32,9 @@ def export_network(network: DetectionNetwork, path: PathLike) -> None:
     rows, columns = (32 * torch.export.Dim(name, min=2, max=128) for name in ("rows", "columns"))
     shapes = [{0: torch.export.Dim("batch", max=1024), 2: rows, 3: columns}]
     merge_adapters(merged := copy.deepcopy(network).cpu().eval())
+    for layer in merged.modules():
+        if isinstance(layer, torch.nn.Hardswish):
+            layer.inplace = False  # In place, it is most of the time that a conversion to ONNX takes.
     program = torch.export.export(merged, (torch.zeros(2, 3, 96, 128),), dynamic_shapes=shapes)
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # These name folders of this machine.
